@@ -1,0 +1,1 @@
+"""From a vocabulary and a format to the files of a tokenizer."""

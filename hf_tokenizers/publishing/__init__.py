@@ -1,0 +1,1 @@
+"""Recipes, building, verifying and pushing."""
