@@ -1,0 +1,1 @@
+"""Reading chat files, and encoding them into training data."""

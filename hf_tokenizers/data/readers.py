@@ -1,0 +1,92 @@
+"""The one reader of chat files, behind every command that takes them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .files import ROW_SUFFIXES, TEXT_SUFFIXES, find_files, get_suffix, open_text
+from .records import PIECE_BYTES, Record, read_pieces
+from .rows import Message, RowError, RowParser, describe_unknown_shape, parse_blocks
+
+_PASSAGE_CHARACTERS = 2048
+
+
+@dataclass(frozen=True)
+class Row:
+    """A chat, or the blocks of a page. `location` reads like `chats.jsonl, line 2`."""
+
+    location: str
+    messages: list[Message] | None = None
+    blocks: list[str] | None = None
+    labels: list[int] | None = None
+
+
+def read_rows(
+    sources: Sequence[str | Path], *, column: str | None = None, reply_role: str = "model"
+) -> Iterator[Row]:
+    """Stream the rows of files, folders and globs. A bad row raises ValueError with its place.
+
+    `column` names the column that holds the messages or blocks. Pass the format's `reply_role`
+    to have the role `model` read as `assistant` where the format has no use for that name.
+    """
+    parser = RowParser(column, reply_role)
+    for path in find_files(sources):
+        for record in _read_records(path, column):
+            try:
+                yield _parse_row(record, parser.get_fields(record.load()), parser)
+            except RowError as error:
+                raise ValueError(f"{record.location}: {error}") from None
+
+
+def read_texts(sources: Sequence[str | Path], *, column: str | None = None) -> Iterator[str]:
+    """Stream the text of chats, blocks, `text` columns and plain text files."""
+    parser = RowParser(column)
+    for path in find_files(sources, ROW_SUFFIXES + TEXT_SUFFIXES):
+        if get_suffix(path) in TEXT_SUFFIXES:
+            yield from _read_passages(path)
+            continue
+        for record in _read_records(path, column):
+            try:
+                yield from _get_texts(record, parser)
+            except RowError as error:
+                raise ValueError(f"{record.location}: {error}") from None
+
+
+def get_message_texts(message: Message) -> list[str]:
+    """A message's reasoning, and its content or text parts."""
+    content = message["content"]
+    parts = [content] if isinstance(content, str) else content
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    return [text for text in (message.get("reasoning_content"), *texts) if isinstance(text, str)]
+
+
+def _read_records(path: Path, column: str | None) -> Iterator[Record]:
+    for piece in read_pieces(path, column):
+        yield from piece
+
+
+def _parse_row(record: Record, fields: dict[str, Any], parser: RowParser) -> Row:
+    if messages := parser.parse_messages(fields):
+        return Row(record.location, messages)
+    if "blocks" in fields:
+        return Row(record.location, None, *parse_blocks(fields))
+    raise describe_unknown_shape(fields)
+
+
+def _get_texts(record: Record, parser: RowParser) -> list[str]:
+    fields = parser.get_fields(record.load())
+    try:
+        row = _parse_row(record, fields, parser)
+    except RowError as error:
+        if error.cause == "unknown row shape" and isinstance(fields.get("text"), str):
+            return [fields["text"]]
+        raise
+    return row.blocks or [text for each in row.messages or () for text in get_message_texts(each)]
+
+
+def _read_passages(path: Path) -> Iterator[str]:
+    """Runs of whole lines, so that a trainer sees newlines together with their indentation."""
+    with open_text(path) as stream:
+        while passage := stream.read(_PASSAGE_CHARACTERS):
+            yield passage + stream.readline(PIECE_BYTES)

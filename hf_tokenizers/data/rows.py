@@ -1,0 +1,214 @@
+"""The row shapes that datasets use, each turned into messages or blocks."""
+
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+Message = dict[str, Any]
+
+MAX_DEPTH = 100
+TOO_DEEP = ("nested too deep", f"the row is nested more than {MAX_DEPTH} levels deep.")
+
+_CHAT_COLUMNS = ("messages", "conversations", "conversation")
+_TOOL_COLUMNS = ("tools", "functions")
+_COLUMNS = {
+    *_CHAT_COLUMNS,
+    *_TOOL_COLUMNS,
+    *("system", "prompt", "completion", "instruction", "input", "output", "history"),
+    *("blocks", "labels", "text"),
+}
+_TOOL_KEYS = ("tool_calls", "function_call", "tool_call_id")
+_TOOL_ROLES = {
+    *("tool", "tool_call", "tool_response", "ipython", "observation"),
+    *("function", "function_call", "function_response"),
+}
+_ROLES = {
+    "system": "system",
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "ai"), "assistant"),
+}
+
+
+class RowError(ValueError):
+    """What is wrong with one row. The report groups rows by the short `cause`."""
+
+    def __init__(self, cause: str, problem: str) -> None:
+        super().__init__(problem)
+        self.cause = cause
+
+
+def is_known_column(name: str) -> bool:
+    return name.lower() in _COLUMNS
+
+
+class RowParser:
+    """Reads rows. `column` and `reply_role` are those of `read_rows`."""
+
+    def __init__(self, column: str | None = None, reply_role: str = "model") -> None:
+        self._column = column
+        self._roles = {**_ROLES, "model": "model" if reply_role == "model" else "assistant"}
+
+    def get_fields(self, row: Any) -> dict[str, Any]:
+        """The row's columns under their usual names, with no nulls."""
+        if isinstance(row, list):
+            return {"messages": row}
+        if not isinstance(row, dict):
+            raise _wrong_type("a row", "an object", row)
+        fields = _drop_nulls(row)
+        if self._column is None:
+            return fields
+        chosen = fields.pop(self._column.lower(), None)
+        chosen = row.get(self._column, chosen)
+        if chosen is None:
+            problem = f"there is no column {self._column!r}, only {_list_keys(row)}."
+            raise RowError("missing column", problem)
+        fields = {key: fields[key] for key in ("system", "labels", *_TOOL_COLUMNS) if key in fields}
+        if isinstance(chosen, list):
+            name = "blocks" if chosen and isinstance(chosen[0], str) else "messages"
+        else:
+            name = "text" if isinstance(chosen, str) else "messages"
+        return {**fields, name: chosen}
+
+    def parse_messages(self, fields: dict[str, Any]) -> list[Message] | None:
+        """The row's chat, or None if it holds none."""
+        turns = _find_turns(fields)
+        if turns is None:
+            return None
+        if not turns:
+            raise RowError("no messages", "the chat has no messages.")
+        messages = [self._parse_message(turn, number) for number, turn in enumerate(turns, 1)]
+        if len(fields) == 1:
+            return messages
+        _check_depth(value for value in fields.values() if value is not turns)
+        for name in _TOOL_COLUMNS:
+            if fields.get(name) and fields[name] not in ("[]", "null"):
+                raise _tool_error(f"the row has {name!r}")
+        if system := _get_text(fields, "system", default=""):
+            if messages[0]["role"] != "system":
+                messages.insert(0, {"role": "system", "content": system})
+            elif messages[0]["content"] != system:
+                problem = "the 'system' column and message 1 give different system texts. Keep one."
+                raise RowError("two system texts", problem)
+        return messages
+
+    def _parse_message(self, turn: Any, number: int) -> Message:
+        if not isinstance(turn, dict):
+            raise _wrong_type(f"message {number}", "an object", turn)
+        role, content = turn.get("role"), turn.get("content")
+        if len(turn) == 2 and role in ("user", "assistant", "system") and type(content) is str:
+            return turn
+
+        _check_depth(turn.values())
+        extras = _drop_nulls(turn)
+        role = extras.pop("role", extras.pop("from", None))
+        content = extras.pop("content", extras.pop("value", None))
+        if not isinstance(role, str):
+            raise _wrong_type(f"the 'role' or 'from' of message {number}", "text", role)
+        name = role.strip().lower()
+        if name in _TOOL_ROLES:
+            raise _tool_error(f"message {number} has the role {role!r}")
+        for key in _TOOL_KEYS:
+            if extras.pop(key, None):
+                raise _tool_error(f"message {number} has {key!r}")
+        if isinstance(content, list):
+            content = [_drop_nulls(part) if isinstance(part, dict) else part for part in content]
+        elif not isinstance(content, str):
+            what = f"the 'content' or 'value' of message {number}"
+            raise _wrong_type(what, "text or a list of parts", content)
+        return {"role": self._roles.get(name, role), "content": content, **extras}
+
+
+def parse_blocks(fields: dict[str, Any]) -> tuple[list[str], list[int] | None]:
+    """The row's blocks, and their labels if it has any."""
+    _check_depth(fields.values())
+    blocks, labels = fields["blocks"], fields.get("labels")
+    if not isinstance(blocks, list):
+        raise _wrong_type("'blocks'", "a list", blocks)
+    for number, block in enumerate(blocks, 1):
+        if not isinstance(block, str):
+            raise _wrong_type(f"block {number}", "text", block)
+    if labels is None:
+        return blocks, None
+    if not isinstance(labels, list):
+        raise _wrong_type("'labels'", "a list", labels)
+    if len(labels) != len(blocks):
+        problem = f"there are {len(labels)} labels for {len(blocks)} blocks. Give one a block."
+        raise RowError("bad labels", problem)
+    for number, label in enumerate(labels, 1):
+        if not isinstance(label, int) or not (0 <= label < 2**31 or label == -100):
+            problem = f"label {number} is {reprlib.repr(label)}. Give a class number, or -100."
+            raise RowError("bad labels", problem)
+    return blocks, [int(label) for label in labels]
+
+
+def describe_unknown_shape(fields: dict[str, Any]) -> RowError:
+    return RowError(
+        "unknown row shape",
+        f"the row has {_list_keys(fields)}, but no 'messages', 'conversations', 'prompt' with "
+        "'completion', 'instruction' with 'output', or 'blocks'. Name the column that holds its "
+        "list of messages with --column.",
+    )
+
+
+def _find_turns(fields: dict[str, Any]) -> list[Any] | None:
+    for name in _CHAT_COLUMNS:
+        if name in fields:
+            if not isinstance(fields[name], list):
+                raise _wrong_type(repr(name), "a list of messages", fields[name])
+            return fields[name]
+    if "prompt" in fields and "completion" in fields:
+        turns = _get_turns(fields, "prompt", "user") + _get_turns(fields, "completion", "assistant")
+    elif "instruction" in fields and "output" in fields:
+        texts = _get_text(fields, "instruction"), _get_text(fields, "input", default="")
+        turns = _make_exchange("\n\n".join(filter(None, texts)), _get_text(fields, "output"))
+    else:
+        return None
+    history = fields.get("history") or []
+    if not isinstance(history, list) or any(type(p) is not list or len(p) != 2 for p in history):
+        raise _wrong_type("'history'", "a list of [question, reply] pairs", history)
+    return [turn for pair in history for turn in _make_exchange(*pair)] + turns
+
+
+def _make_exchange(question: Any, reply: Any) -> list[Any]:
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
+
+
+def _get_turns(fields: dict[str, Any], name: str, role: str) -> list[Any]:
+    if isinstance(fields[name], list):
+        return fields[name]
+    return [{"role": role, "content": _get_text(fields, name)}]
+
+
+def _get_text(fields: dict[str, Any], name: str, default: str | None = None) -> str:
+    value = fields.get(name, default)
+    if not isinstance(value, str):
+        raise _wrong_type(repr(name), "text", value)
+    return value
+
+
+def _drop_nulls(values: dict[str, Any]) -> dict[str, Any]:
+    """Parquet gives each message every key that any message has, with null for the absent ones."""
+    return {key.lower(): value for key, value in values.items() if value is not None}
+
+
+def _check_depth(values: Iterable[Any]) -> None:
+    for _ in range(MAX_DEPTH):
+        nested = [value for value in values if isinstance(value, (list, dict))]
+        if not nested:
+            return
+        values = (v for each in nested for v in (each.values() if type(each) is dict else each))
+    raise RowError(*TOO_DEEP)
+
+
+def _list_keys(values: dict[str, Any]) -> str:
+    return ", ".join(map(reprlib.repr, list(values)[:20])) or "no columns"
+
+
+def _wrong_type(what: str, expected: str, value: Any) -> RowError:
+    if value is None:
+        return RowError("missing value", f"{what} is missing or null. It must be {expected}.")
+    return RowError("wrong type", f"{what} must be {expected}, not {reprlib.repr(value)}.")
+
+
+def _tool_error(finding: str) -> RowError:
+    return RowError("tool calls", f"{finding}, and no format can express tool calls.")
