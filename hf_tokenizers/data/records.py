@@ -14,6 +14,7 @@ from .rows import TOO_DEEP, RowError, is_known_column
 
 MAX_ROW_BYTES = 64 << 20
 PIECE_BYTES = 1 << 20
+_HEAD_CHARACTERS = 1 << 20
 _PARQUET_BATCH_ROWS = 256
 _TOO_LARGE = "the row is over 64 MiB. Split it or leave it out."
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
@@ -51,18 +52,18 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Lines:
-    """Whole lines of JSON. With no `data`, the process that needs them reads them from the file."""
+    """Whole lines of JSON: their bytes, or the absolute path at which a worker can read them."""
 
     path: Path
     size: int
     position: int  # How far into the file on disk the piece ends.
     first_line: int
-    data: bytes | None
+    data: bytes | Path
 
     def __iter__(self) -> Iterator[Record]:
         data = self.data
-        if data is None:
-            with open_bytes(self.path) as stream:
+        if isinstance(data, Path):
+            with open_bytes(data) as stream:
                 stream.seek(self.position - self.size)
                 data = stream.read(self.size)
         for number, line in enumerate(data.split(b"\n"), self.first_line):
@@ -108,7 +109,7 @@ def read_pieces(path: Path, column: str | None = None) -> Iterator[Piece]:
     if get_suffix(path) == ".parquet":
         return _cut_parquet(path, column)
     with open_text(path, errors="replace") as stream:
-        head = stream.read(PIECE_BYTES).lstrip()
+        head = stream.read(_HEAD_CHARACTERS).lstrip()
     if head.startswith("[") and not _is_message(_peek(head[1:])):
         return _cut_values(path, in_array=True)
     first_line = head.partition("\n")[0].strip()
@@ -138,7 +139,8 @@ def _is_message(value: Any) -> bool:
 
 def _describe_json_error(error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
-        return f"broken JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+        hint = " End each row with LF or CRLF." if error.msg == "Extra data" else ""
+        return f"broken JSON: {error.msg.removesuffix(' at')} at column {error.colno}.{hint}"
     return f"broken JSON: {error}"
 
 
@@ -162,7 +164,7 @@ def _cut_lines(path: Path) -> Iterator[Piece]:
             if is_gzip(path):
                 yield Lines(path, len(data), _tell_on_disk(stream), line, data)
             else:
-                yield Lines(path, len(data), position, line, None)
+                yield Lines(path, len(data), position, line, path.absolute())
             line += data.count(b"\n")
             if too_large:
                 yield Records(path, 0, _tell_on_disk(stream), [Record(path, line, None, None)])

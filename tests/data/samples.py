@@ -1,0 +1,23 @@
+"""Chats and files for the dataset tests."""
+
+import json
+import random
+
+
+def chat(*texts):
+    return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
+
+
+def make_chats(count):
+    random_ = random.Random(0)
+    words = ["the", "sun", "sets", "over", "東京", "and", "a", "fox", "🦊", "runs", "2024", "\n"]
+
+    def write():
+        return " ".join(random_.choices(words, k=random_.randint(1, 12)))
+
+    return [chat(*(write() for _ in range(random_.choice([2, 4])))) for _ in range(count)]
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
