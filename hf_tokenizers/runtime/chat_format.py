@@ -1,0 +1,119 @@
+"""The one description of a chat format, from which ids, labels, stops and template all follow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import MISSING, asdict, dataclass, fields
+from typing import Any
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ChatFormat:
+    """A turn is `turn_start`, the role, `role_end`, `role_suffix`, the content, an end token and
+    `separator`. Fields that name control tokens hold their spelling, never their id."""
+
+    turn_start: str
+    turn_end: str
+    reply_end: str | None = None  # Ends a reply, where that is not `turn_end`.
+    role_end: str | None = None
+    bos: str | None = None
+    role_suffix: str = "\n"
+    separator: str = ""
+    separate_content: bool = False  # Header and content are encoded in two calls, not one.
+    trim: str = "none"  # Strip "content" as a whole, or each of its "parts".
+    roles: tuple[str, ...] | None = ("system", "user", "assistant")  # None allows any plain name.
+    reply_role: str = "assistant"  # What the generation prompt calls the model.
+    rename_replies: bool = True  # Write `assistant` as `reply_role`.
+    alternate: bool = False
+    fold_system: str | None = None  # Joins system text to the first user turn, in place of a turn.
+    default_system: str | None = None
+    reasoning: tuple[str, ...] | None = None  # The opening and the closing marker.
+    separate_reasoning: bool = False  # Each marker is encoded in a call of its own.
+    modalities: tuple[str, ...] = ()  # `<|name|>` may follow a header. The first is the default.
+    stop_tokens: tuple[str, ...] = ()  # These end a reply too.
+    control_tokens: tuple[str, ...] = ()  # Required, and kept out of text like special tokens.
+    strip_response: bool = False
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, kind = getattr(self, field.name), str(field.type)
+            if isinstance(value, list):
+                object.__setattr__(self, field.name, value := tuple(value))
+            if not _has_type(value, kind):
+                kind = kind.replace("tuple[str, ...]", "a list of non-empty strings")
+                raise TypeError(f"chat format: `{field.name}` must be {kind}, not {value!r}")
+        folds = self.fold_system is not None
+        rules = {
+            "token names must not be empty": "" not in self.named_tokens,
+            "`reply_role` must not be empty": self.reply_role,
+            "`role_suffix` or `role_end` must close the role": self.role_suffix or self.role_end,
+            '`trim` must be "none", "content" or "parts"': self.trim
+            in ("none", "content", "parts"),
+            "`reasoning` must be two markers": self.reasoning is None or len(self.reasoning) == 2,
+            "`separate_reasoning` needs `reasoning`": self.reasoning or not self.separate_reasoning,
+            "`fold_system` needs `alternate`, and excludes `separate_reasoning` and `modalities`": (
+                not folds or (self.alternate and not (self.separate_reasoning or self.modalities))
+            ),
+            "`modalities` needs `separate_content`, and excludes `trim` and `reasoning`": (
+                not self.modalities
+                or (self.separate_content and self.trim == "none" and not self.reasoning)
+            ),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise ValueError(f"chat format: {rule}")
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> ChatFormat:
+        if not isinstance(stored, Mapping):
+            raise TypeError(f"chat format: expected a mapping, not {type(stored).__name__}")
+        values = dict(stored)
+        if (version := values.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise ValueError(
+                f"chat format: version {version!r} is not {FORMAT_VERSION}; upgrade hf-tokenizers"
+            )
+        known = [field.name for field in fields(cls)]
+        if unknown := [key for key in values if key not in known]:
+            raise ValueError(f"chat format: unknown key {unknown[0]!r}; use {', '.join(known)}")
+        for field in fields(cls):
+            if field.default is MISSING and field.name not in values:
+                raise ValueError(f"chat format: `{field.name}` is missing")
+        return cls(**values)
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        return {"version": FORMAT_VERSION, **values}
+
+    @property
+    def reply_roles(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(("assistant", self.reply_role)))
+
+    @property
+    def modality_tokens(self) -> dict[str, str]:
+        return {name: f"<|{name}|>" for name in self.modalities}
+
+    @property
+    def all_stop_tokens(self) -> tuple[str, ...]:
+        ends = (self.reply_end or self.turn_end, self.turn_end, *self.stop_tokens)
+        return tuple(dict.fromkeys(ends))
+
+    @property
+    def emitted_tokens(self) -> tuple[str, ...]:
+        """The control tokens that the builder writes."""
+        frame = (self.bos, self.turn_start, self.role_end, self.turn_end, self.reply_end)
+        return (*(token for token in frame if token is not None), *self.modality_tokens.values())
+
+    @property
+    def named_tokens(self) -> tuple[str, ...]:
+        """The control tokens that the vocabulary must hold."""
+        return (*self.emitted_tokens, *self.stop_tokens, *self.control_tokens)
+
+
+def _has_type(value: Any, annotation: str) -> bool:
+    if value is None:
+        return annotation.endswith("None")
+    if annotation.startswith("tuple"):
+        return isinstance(value, tuple) and all(isinstance(item, str) and item for item in value)
+    return isinstance(value, bool if annotation == "bool" else str)

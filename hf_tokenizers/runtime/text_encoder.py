@@ -1,0 +1,173 @@
+"""Text to ids, on whichever engine is faster. No engine here matches a control token.
+
+Ids travel as packed int32 bytes, which join at memory speed and cannot be changed once cached.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+from array import array
+from collections.abc import Callable, Collection, Iterable, Mapping
+from importlib import import_module
+from itertools import pairwise
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from .plain_text import CUT, ESCAPE
+
+Engine = Callable[[list[str]], list[bytes]]
+
+ID_SIZE = 4
+CACHE_BYTES = 32 << 20
+ENGINES = ("auto", "reference", "fastokens")
+# Starting fastokens takes about as long as the reference engine needs for this much text.
+PAYBACK_CHARACTERS_PER_PIECE = 24
+PROBE = (
+    "",
+    " ",
+    "\n\n  def f(x):\r\n\treturn  x's 1234567.89 <0x41> \u2581 ",
+    "I'LL Gr\xf6\xdfe e\u0301 \ufb01 \u6771\u4eac \U0001f98a\u200d \xa0\x85\x00\u3000\u0928\u093f\n",
+    "-" * 99 + " " * 99 + "\n" * 40,
+)
+
+
+def pack(ids: Iterable[int]) -> bytes:
+    return array("i", ids).tobytes()
+
+
+def unpack(ids: bytes) -> list[int]:
+    return memoryview(ids).cast("i").tolist()
+
+
+class TextEncoder:
+    """Chooses the engine, and remembers recent texts, since a chat is sent again at every turn."""
+
+    def __init__(
+        self,
+        reference: Engine,
+        start_accelerator: Callable[[], Engine] | None = None,
+        payback: int = 0,
+    ) -> None:
+        choice = os.environ.get("HF_TOKENIZERS_ENGINE", "").lower() or "auto"
+        if choice not in ENGINES:
+            raise ValueError(f"HF_TOKENIZERS_ENGINE is {choice!r}; use {', '.join(ENGINES)}")
+        self.reference = self._engine = reference
+        self._start = None if choice == "reference" else start_accelerator
+        self._until_payback = payback
+        self._cache: dict[str, bytes] = {}
+        self._cached_bytes = 0
+        # Never waited for: a thread that finds one taken goes on without, and a fork cannot hang.
+        self._starting, self._caching = threading.Lock(), threading.Lock()
+        if choice == "fastokens" and (reason := self.accelerate()):
+            raise ValueError(f"HF_TOKENIZERS_ENGINE is fastokens, but {reason}; use auto")
+
+    @property
+    def engine_name(self) -> str:
+        return "reference" if self._engine is self.reference else "fastokens"
+
+    def accelerate(self) -> str | None:
+        """Start fastokens now, if this vocabulary has that choice. Returns why it failed."""
+        start, self._start = self._start, None
+        try:
+            self._engine = start() if start else self._engine
+        except (ImportError, ValueError) as error:
+            return f"it cannot be used here ({error})"
+        return None
+
+    def expect(self, characters: int) -> None:
+        """Count text seen or on its way, and start fastokens once that will pay."""
+        self._until_payback -= characters
+        if self._start and self._until_payback <= 0 and self._starting.acquire(blocking=False):
+            self.accelerate()
+
+    def encode(self, texts: list[str]) -> list[bytes]:
+        if self._start:
+            self.expect(sum(map(len, texts)))
+        return self._engine(texts)
+
+    def encode_cached(self, texts: list[str]) -> list[bytes]:
+        known: list[Any] = list(map(self._cache.get, texts))
+        if None not in known:
+            return known
+        missing = [text for text, ids in zip(texts, known, strict=True) if ids is None]
+        encoded = self.encode(missing)
+        size = sum(map(sys.getsizeof, missing)) + sum(map(len, encoded)) + 128 * len(missing)
+        if size < CACHE_BYTES // 4 and self._caching.acquire(blocking=False):
+            if self._cached_bytes + size > CACHE_BYTES:
+                self._cache, self._cached_bytes = {}, 0
+            self._cache.update(zip(missing, encoded, strict=True))
+            self._cached_bytes += size
+            self._caching.release()
+        fresh = iter(encoded)
+        return [next(fresh) if ids is None else ids for ids in known]
+
+
+def without_mark_steps(step: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A normaliser or pre-tokenizer as it was before the build put a mark step in front."""
+    if step is None or step["type"] != "Sequence":
+        return step
+    key = "normalizers" if "normalizers" in step else "pretokenizers"
+    marks = ({"String": ESCAPE}, {"Regex": CUT})
+    steps = [inner for inner in step[key] if inner.get("pattern") not in marks]
+    return {**step, key: steps} if len(steps) > 1 else next(iter(steps), None)
+
+
+def describe(step: Any) -> Any:
+    """The JSON form of one step of a `tokenizers` pipeline."""
+    return None if step is None else json.loads(step.__getstate__())
+
+
+def open_text_encoder(
+    backend: Tokenizer, added: Mapping[int, AddedToken], reserved: Collection[str]
+) -> TextEncoder:
+    """An encoder on a private pipeline: callers' truncation and padding stick to the shared one."""
+    pipeline = {
+        "normalizer": without_mark_steps(describe(backend.normalizer)),
+        "pre_tokenizer": without_mark_steps(describe(backend.pre_tokenizer)),
+        "model": {"type": "BPE", "vocab": {}, "merges": []},
+    }
+    private = Tokenizer.from_str(json.dumps(pipeline))
+    private.model = backend.model  # Shared, not copied.
+    # All are added, in order, since leaving one out would renumber those after it.
+    private.add_tokens(
+        [
+            AddedToken(**{**token.__getstate__(), "special": token.content in reserved})
+            for _, token in sorted(added.items())
+        ]
+    )
+    private.encode_special_tokens = True
+
+    def reference(texts: list[str]) -> list[bytes]:
+        if sum(map(len, texts)) < 2000:  # Too little to be worth waking the thread pool.
+            return [pack(private.encode(text).ids) for text in texts]
+        return [
+            pack(encoding.ids)
+            for start in range(0, len(texts), 1024)  # An `Encoding` is large, so keep few alive.
+            for encoding in private.encode_batch_fast(texts[start : start + 1024])
+        ]
+
+    spellings = [token.content for token in added.values()]
+    payback = PAYBACK_CHARACTERS_PER_PIECE * private.get_vocab_size(with_added_tokens=False)
+    return TextEncoder(reference, lambda: _start_fastokens(private, reference, spellings), payback)
+
+
+def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]) -> Engine:
+    encode_flat = import_module("fastokens").Tokenizer.from_json_str(private.to_str())
+    encode_flat = encode_flat.encode_batch_flat
+
+    def accelerated(texts: list[str]) -> list[bytes]:
+        try:
+            ids, offsets = encode_flat(texts, split_special_tokens=True)
+        except ValueError:  # Its regex engine gives up on some very long runs.
+            return reference(texts)
+        bounds = pairwise(memoryview(offsets).cast("Q"))
+        return [ids[ID_SIZE * start : ID_SIZE * end] for start, end in bounds]
+
+    probe = [*PROBE, "".join(spellings), " a ".join(spellings[:500])]
+    if accelerated(probe) != reference(probe):
+        raise ValueError("it disagrees with the reference engine on this vocabulary")
+    return accelerated

@@ -1,0 +1,133 @@
+"""What every family shares: a private view of its vocabulary, and a save that loads anywhere."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+from weakref import WeakKeyDictionary
+
+from transformers import PreTrainedTokenizerFast
+from transformers.dynamic_module_utils import get_relative_import_files
+
+from .vocabulary import Vocabulary, open_vocabulary
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase as Host
+else:
+    Host = object
+
+# Engines and caches live here, not on the tokenizer, to stay out of its pickles and fingerprints.
+_VOCABULARIES: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
+# Keys that describe one load on one machine, or that only one version of transformers can read.
+_UNPORTABLE = ("backend", "is_local", "local_files_only", "tokenizer_file", "vocab_file")
+
+
+class FamilyMixin(Host):
+    family: ClassVar[str]
+    default_special_tokens: ClassVar[dict[str, str]] = {}
+    model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._auto_class = None  # A user's subclass is published only if they register it.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kwargs.setdefault("tokenizer_family", self.family)
+        kwargs.setdefault("clean_up_tokenization_spaces", False)
+        super().__init__(*args, **kwargs)
+        for name, token in self.default_special_tokens.items():
+            if name not in kwargs and self._find_token(token) is not None:
+                setattr(self, name, token)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The text encoder and byte table, made on first use and again after `add_tokens`."""
+        vocabulary = _VOCABULARIES.get(self)
+        if vocabulary is None:
+            vocabulary = self._open_vocabulary(*self._list_reserved())
+            _VOCABULARIES[self] = vocabulary
+        return vocabulary
+
+    def _list_reserved(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The control tokens, and the reasoning markers that have ids."""
+        added = self.added_tokens_decoder.items()
+        special = {token.content: token_id for token_id, token in added if token.special}
+        return special | self._require_tokens(self._name_control_tokens()), {}
+
+    def _require_tokens(self, tokens: Iterable[str]) -> dict[str, int]:
+        ids = {}
+        for token in tokens:
+            if (token_id := self._find_token(token)) is None:
+                raise ValueError(
+                    f"the vocabulary has no token {token!r}, which {type(self).__name__} needs; "
+                    "check that the source and the family belong together"
+                )
+            ids[token] = token_id
+        return ids
+
+    def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
+        count = super()._add_tokens(new_tokens, special_tokens=special_tokens)
+        _VOCABULARIES.pop(self, None)
+        return count
+
+    @classmethod
+    def describe_code(cls, has_tokenizer_json: bool) -> tuple[dict[str, Any], list[Path]]:
+        """The config keys and the files that make a repo load as this class, and as a plain fast
+        tokenizer where its code is not trusted."""
+        published: Any = next(
+            base
+            for base in cls.__mro__
+            if vars(base).get("_auto_class") or base.__module__.rpartition(".")[0] == __package__
+        )
+        entry = Path(sys.modules[published.__module__].__file__ or "")
+        slots = published._name_auto_classes(has_tokenizer_json)
+        keys = {
+            "tokenizer_class": "PreTrainedTokenizerFast" if has_tokenizer_json else slots[0],
+            "auto_map": {"AutoTokenizer": [f"{entry.stem}.{name}" for name in slots]},
+        }
+        return keys, sorted({entry, *map(Path, get_relative_import_files(entry))})
+
+    @classmethod
+    def _name_auto_classes(cls, has_tokenizer_json: bool) -> list[str]:
+        return [cls.__name__, cls.__name__]  # transformers 4 fails on an empty slot.
+
+    def _save_pretrained(
+        self, save_directory: Any, file_names: tuple[str, ...], *args: Any, **kwargs: Any
+    ) -> tuple[str, ...]:
+        # This hook runs after the config is written and before anything is uploaded.
+        saved = super()._save_pretrained(save_directory, file_names, *args, **kwargs)
+        config_file = Path(file_names[0])
+        config = json.loads(config_file.read_bytes())
+        keys, code = self.describe_code(any(name.endswith("tokenizer.json") for name in saved))
+        config = {key: value for key, value in config.items() if key not in _UNPORTABLE} | keys
+        if isinstance(config.get("extra_special_tokens"), list):
+            config["additional_special_tokens"] = config.pop("extra_special_tokens")
+        if named := config.pop("model_specific_special_tokens", None):
+            config["extra_special_tokens"] = named
+        if isinstance(self.chat_template, str):
+            config["chat_template"] = self.chat_template  # JavaScript looks nowhere else.
+        config["model_input_names"] = self.model_input_names
+        config["added_tokens_decoder"] = {
+            str(token_id): token.__getstate__()
+            for token_id, token in sorted(self.added_tokens_decoder.items())
+        }
+        config_file.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        copies = [str(shutil.copyfile(file, Path(save_directory, file.name))) for file in code]
+        return (*(name for name in saved if Path(name).exists()), *copies)
+
+
+class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
+    @classmethod
+    def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> Any:
+        # Otherwise transformers 5 drops the merges and normaliser of any class with an __init__.
+        return super().convert_to_native_format(trust_remote_code=True, **kwargs)
+
+    def _find_token(self, token: str) -> int | None:
+        return self.backend_tokenizer.token_to_id(token)
+
+    def _open_vocabulary(self, control: dict[str, int], markers: dict[str, int]) -> Vocabulary:
+        return open_vocabulary(self.backend_tokenizer, control, markers)

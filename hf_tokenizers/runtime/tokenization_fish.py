@@ -1,0 +1,205 @@
+"""Fish Speech S2: chats whose messages hold text and audio codes."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+# transformers 4 copies only the files that this one imports itself.
+from .chat_batches import build_batch  # noqa: F401
+from .chat_encoding import ChatEncoder  # noqa: F401
+from .chat_format import ChatFormat
+from .chat_history import close_turn  # noqa: F401
+from .chat_responses import decode  # noqa: F401
+from .chat_segments import NO_MESSAGE, Chat, as_mapping
+from .chat_truncation import fit  # noqa: F401
+from .plain_text import ChatError
+from .text_encoder import unpack
+from .tokenization_base import FastBackend
+from .tokenization_chat import ChatMixin
+from .vocabulary import IGNORED
+
+SPEAK = "convert the provided text to speech"
+
+
+class FishTokenizerFast(ChatMixin, FastBackend):
+    family = "fish"
+    default_format = ChatFormat(
+        turn_start="<|im_start|>",
+        turn_end="<|im_end|>",
+        separator="\n",
+        separate_content=True,
+        modalities=("voice", "text", "interleave"),
+    )
+    default_special_tokens: ClassVar = {"pad_token": "<|pad|>", "eos_token": "<|endoftext|>"}
+
+    def __init__(
+        self,
+        *args: Any,
+        semantic_count: int = 4096,
+        num_codebooks: int = 10,
+        codebook_size: int = 1024,
+        **kwargs: Any,
+    ) -> None:
+        sizes = {
+            "semantic_count": semantic_count,
+            "num_codebooks": num_codebooks,
+            "codebook_size": codebook_size,
+        }
+        for name, size in sizes.items():
+            if type(size) is not int or not 0 < size <= 1 << 20:
+                raise ValueError(f"{name} must be an integer from 1 to {1 << 20}, not {size!r}")
+            setattr(self, name, size)
+        super().__init__(*args, **sizes, **kwargs)
+        ids = self._require_tokens(self._name_semantic_tokens())
+        self.semantic_begin_id = ids["<|semantic:0|>"]
+        self.semantic_end_id = self.semantic_begin_id + semantic_count - 1
+        for expected, (token, token_id) in enumerate(ids.items(), self.semantic_begin_id):
+            if token_id != expected:
+                raise ValueError(
+                    f"{token} has id {token_id}, not {expected}; the semantic tokens must be in "
+                    "order and without gaps"
+                )
+
+    @property
+    def vocab_size(self) -> int:
+        """The highest id plus one, so that it covers the semantic tokens."""
+        return len(self)
+
+    def get_token_id(self, token: str) -> int:
+        return self._require_tokens([token])[token]
+
+    def convert_codes_to_ids(self, codes: Any) -> list[int]:
+        """The ids of first-codebook codes, given alone or as the first row of a matrix."""
+        codes = _as_integers(codes)
+        return unpack(self._encode_codes(codes[None] if codes.ndim == 1 else codes))
+
+    def convert_ids_to_codes(self, token_ids: Any) -> list[int]:
+        ids = _as_integers(token_ids)
+        if (others := ids[~self._is_audio(ids)]).size:
+            raise ValueError(f"id {others[0]} is not an audio code; decode_codes leaves those out")
+        return (ids - self.semantic_begin_id).tolist()
+
+    def build_speech_messages(
+        self, text: str, references: Iterable[Any] = ()
+    ) -> list[dict[str, Any]]:
+        """The prompt that speaks `text`, in the voices of `(transcript, codes)` references."""
+        transcripts, voices = [], []
+        for number, reference in enumerate(references):
+            if isinstance(reference, Mapping):
+                reference = reference.get("text"), reference.get("codes")
+            try:
+                if len(reference) != 2 or not isinstance(reference[0], str):
+                    raise ChatError("it must be a transcript and its codes")
+                voices.append(self._check_codes(reference[1], whole=True))
+            except ChatError as error:
+                raise error.at(f"reference {number + 1}") from None
+            tagged = re.search(r"<\|speaker:\d+\|>", reference[0])
+            transcripts.append(reference[0] if tagged else f"<|speaker:{number}|>{reference[0]}")
+        system: Any = SPEAK
+        if voices:
+            lead = f"{SPEAK} reference to the following:\n\nText:\n"
+            texts = (lead, "\n".join(transcripts), "\n\nSpeech:\n")
+            system = [{"type": "text", "text": part} for part in texts]
+            system.append({"type": "codes", "codes": np.concatenate(voices, axis=1)})
+        return [{"role": "system", "content": system}, {"role": "user", "content": text}]
+
+    def build_code_matrix(
+        self,
+        messages: Any,
+        add_generation_prompt: bool | None = None,
+        *,
+        modality: str | None = None,
+        max_length: int | None = None,
+        return_labels: bool = False,
+        train_on: str = "assistant",
+    ) -> Any:
+        """The model's input, shape (codebooks + 1, length), or that and its unshifted labels.
+
+        By default it ends with the generation prompt, unless labels are asked for."""
+        encoder = self.chat_encoder
+        chat = encoder.plan(messages, train_on if return_labels else None)
+        if (not return_labels) if add_generation_prompt is None else add_generation_prompt:
+            chat.cue = encoder.cue(modality=modality)
+        encoded = encoder.encode([chat], max_length)
+        audio = self._is_audio(encoded.ids)
+        matrix = np.zeros((self.num_codebooks + 1, len(audio)), np.int64)
+        matrix[0], matrix[1:, audio] = encoded.ids, self.collect_codes(chat)
+        if not return_labels:
+            return matrix
+        labels = np.where(encoded.trained & audio, matrix, IGNORED)
+        labels[0] = encoded.labels
+        return matrix, labels
+
+    def collect_codes(self, chat: Chat) -> Any:
+        """Every codebook of the audio in a planned chat's turns, joined in time."""
+        spans = [np.zeros((self.num_codebooks, 0), np.int64)]
+        for _, body, index, _ in chat.turns:
+            if isinstance(body, list) and index != NO_MESSAGE:
+                parts = as_mapping(chat.messages[index])["content"]
+                try:
+                    spans += [
+                        self._check_codes(p["codes"], True) for p in parts if p["type"] == "codes"
+                    ]
+                except ChatError as error:
+                    raise error.at(f"message {index + 1}") from None
+        return np.concatenate(spans, axis=1)
+
+    def decode_codes(self, generated: Any, *, prompt_length: int | None = None) -> Any:
+        """A reply's audio: shape (n,) from ids, or (codebooks, n) from a generated matrix."""
+        values = _as_integers(generated)
+        if values.ndim != 1 and values.shape[:-1] != (self.num_codebooks + 1,):
+            raise ValueError(
+                f"expected one sequence of ids or a matrix of {self.num_codebooks + 1} rows, "
+                f"not shape {values.shape}"
+            )
+        ids = values if values.ndim == 1 else values[0]
+        reply = self._read_replies(lambda _, start, end: slice(start, end), ids, prompt_length)
+        audio = self._is_audio(ids[reply])
+        if values.ndim == 1:
+            return ids[reply][audio] - self.semantic_begin_id
+        return values[1:, reply][:, audio]
+
+    def _is_audio(self, ids: Any) -> Any:
+        return (ids >= self.semantic_begin_id) & (ids <= self.semantic_end_id)
+
+    def _check_codes(self, codes: Any, whole: bool = False) -> Any:
+        codes, rows = _as_integers(codes), self.num_codebooks
+        if codes.ndim != 2 or not (rows if whole else 1) <= len(codes) <= rows:
+            raise ChatError(f"codes must have shape ({rows}, n), not {codes.shape}", "bad codes")
+        sizes = np.array([self.semantic_count] + [self.codebook_size] * (len(codes) - 1))
+        for row, column in np.argwhere((codes < 0) | (codes >= sizes[:, None]))[:1]:
+            raise ChatError(
+                f"code {codes[row, column]} at codebook {row}, frame {column} is outside "
+                f"0 to {sizes[row] - 1}",
+                "bad codes",
+            )
+        return codes
+
+    def _encode_codes(self, codes: Any) -> bytes:
+        return (self._check_codes(codes)[0] + self.semantic_begin_id).astype(np.int32).tobytes()
+
+    def _get_code_encoder(self) -> Callable[[Any], bytes]:
+        # A bound method would keep this tokenizer alive from its own cache.
+        tokenizer = weakref.proxy(self)
+        return lambda codes: tokenizer._encode_codes(codes)
+
+    def _name_semantic_tokens(self) -> list[str]:
+        return [f"<|semantic:{code}|>" for code in range(self.semantic_count)]
+
+    def _name_control_tokens(self) -> tuple[str, ...]:
+        return (*super()._name_control_tokens(), *self._name_semantic_tokens())
+
+
+def _as_integers(values: Any) -> Any:
+    try:
+        array = np.asarray(values.cpu() if hasattr(values, "cpu") else values)
+    except ValueError:
+        raise ChatError("the rows of codes differ in length", "bad codes") from None
+    if array.size and array.dtype.kind not in "iu":
+        raise ChatError(f"codes and ids must be integers, not {array.dtype}", "bad codes")
+    return array.astype(np.int64)

@@ -1,0 +1,35 @@
+"""Velqora: byte-level BPE, with a reply ended by a token of its own."""
+
+from typing import ClassVar
+
+# transformers 4 copies only the files that this one imports itself.
+from .chat_batches import build_batch  # noqa: F401
+from .chat_encoding import ChatEncoder  # noqa: F401
+from .chat_format import ChatFormat
+from .chat_history import close_turn  # noqa: F401
+from .chat_responses import decode  # noqa: F401
+from .chat_segments import Chat  # noqa: F401
+from .chat_truncation import fit  # noqa: F401
+from .plain_text import check_text  # noqa: F401
+from .text_encoder import TextEncoder  # noqa: F401
+from .tokenization_base import FastBackend
+from .tokenization_chat import ChatMixin
+from .vocabulary import Vocabulary  # noqa: F401
+
+
+class VelqoraTokenizerFast(ChatMixin, FastBackend):
+    family = "velqora"
+    default_format = ChatFormat(
+        turn_start="<|im_start|>",
+        turn_end="<|im_end|>",
+        reply_end="<|eot_id|>",
+        separate_content=True,
+        stop_tokens=("<|eos|>",),
+        control_tokens=("<|unk|>", "<|pad|>", "<|bos|>"),
+    )
+    default_special_tokens: ClassVar = {
+        "unk_token": "<|unk|>",
+        "pad_token": "<|pad|>",
+        "bos_token": "<|bos|>",
+        "eos_token": "<|eos|>",
+    }
