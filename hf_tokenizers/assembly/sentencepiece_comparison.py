@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -25,8 +26,6 @@ _ODD_CHARACTERS = [
     "\u1112\u1161\u11ab",
 ]
 _RANDOM_TEXTS = 3000
-# Characters tried in a run, which keeps the search quick for vocabularies with very long pieces.
-_LONGEST_RUN = 300
 
 
 def find_difference(
@@ -68,7 +67,7 @@ def find_difference(
     texts = [*_make_piece_texts(proto), *_make_runs(proto), *_make_symbol_texts(proto), *mixtures]
     if difference := compare("", texts):
         return difference
-    for header in headers:
+    for header in dict.fromkeys([*headers, *_make_risky_headers(proto, headers, joint)]):
         if difference := compare(header, [*_make_openings(proto, header), *mixtures[:500]]):
             return difference
     return None
@@ -104,7 +103,7 @@ def _make_runs(proto: ModelProto) -> Iterator[str]:
             longest[piece[0]] = max(len(piece), longest.get(piece[0], 0))
     longest[" "] = longest[SPACE]
     for character, length in longest.items():
-        for count in range(min(3 * length + 3, _LONGEST_RUN)):
+        for count in range(3 * length + 3):
             run = character * count
             yield from (run, f"{run}a", f"a{run}", f"\n{run}\n", f"a{run}the")
 
@@ -128,6 +127,16 @@ def _make_mixtures(proto: ModelProto) -> list[str]:
 
     short = [mix(generator.randint(1, 10)) for _ in range(_RANDOM_TEXTS)]
     return [*short, *(mix(2000) for _ in range(3))]
+
+
+def _make_risky_headers(proto: ModelProto, headers: Sequence[str], joint: str) -> Iterator[str]:
+    """A role can have any name, so try the names that some piece joins to the content."""
+    for ending in sorted({re.sub(r"^[\w-]*", "", header) for header in headers} - {""}):
+        seam = re.escape((ending + joint).replace(" ", SPACE))
+        spanning = re.compile(rf"([\w-]*){seam}" + ("" if joint else "."), re.DOTALL)
+        for piece in list_pieces(proto, Piece.NORMAL, Piece.USER_DEFINED):
+            if match := spanning.match(piece.lstrip(SPACE)):
+                yield from (f"{start}{match[1]}{ending}" for start in ("", "x", "_"))
 
 
 def _make_openings(proto: ModelProto, header: str) -> Iterator[str]:

@@ -43,7 +43,8 @@ class InexactConversionError(ValueError):
 def convert_sentencepiece(model: bytes, control_pieces: Collection[str]) -> dict[str, Any]:
     """Return the content of a `tokenizer.json` for `model`, with `control_pieces` as special.
 
-    Pass the result to `find_difference` before publishing it.
+    Raises `InexactConversionError` if none can be exact. Pass the result to `find_difference`
+    before publishing it.
     """
     proto = parse_model(model, control_pieces)
     if obstacle := _find_unsupported_setting(proto) or _find_unsupported_piece(proto):
@@ -52,31 +53,20 @@ def convert_sentencepiece(model: bytes, control_pieces: Collection[str]) -> dict
     bpe = models.BPE(
         {piece.piece: token_id for token_id, piece in enumerate(proto.pieces)},
         _rank_merges(proto),
-        unk_token=list_pieces(proto, Piece.UNKNOWN)[0],
+        unk_token=next(iter(list_pieces(proto, Piece.UNKNOWN)), None),
         fuse_unk=True,
         byte_fallback=proto.trainer_spec.byte_fallback,
     )
     tokenizer = Tokenizer(bpe)
     tokenizer.normalizer = _build_normalizer(proto)
     tokenizer.decoder = _build_decoder(proto)
-
-    symbols = list_pieces(proto, Piece.USER_DEFINED)
-    patterns = [_match_any(symbols)] if symbols else []
-    if _pieces_stay_within_words(proto):
-        # This changes no id, and lets engines cache words.
-        patterns.append(f"{SPACE}+[^{SPACE}]*")
-    if symbols and (guard := _match_unreachable_pieces(proto, bpe)):
-        patterns.append(guard)
-    if patterns:
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-            [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
-        )
+    if splits := _build_splits(proto, bpe):
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(splits)
 
     specials = list_pieces(proto, Piece.UNKNOWN, Piece.CONTROL)
     tokenizer.add_special_tokens([AddedToken(token, normalized=False) for token in specials])
     converted = json.loads(tokenizer.to_str())
-    # No merge leads to a user-defined symbol: once isolated, it must be looked up whole.
-    converted["model"]["ignore_merges"] = bool(symbols)
+    converted["model"]["ignore_merges"] = _needs_whole_lookup(proto)
     return converted
 
 
@@ -128,13 +118,22 @@ def _find_unsupported_piece(proto: ModelProto) -> str | None:
         if piece.type == Piece.NORMAL and len(piece.piece) > 1:
             by_score[piece.score].append(piece.piece)
     for tied in by_score.values():
-        # Runs of one character, such as Llama's spaces, are few enough to compare one by one.
-        if len(tied) > 1 and len(set("".join(tied))) > 1:
+        if len(tied) > 1 and not _are_all_the_runs(tied, normal):
             return (
                 f"The pieces {tied[0]!r} and {tied[-1]!r} have the same score. SentencePiece then "
                 "merges whichever comes first in the text, which a list of merges cannot express."
             )
     return None
+
+
+def _are_all_the_runs(tied: list[str], normal: set[str]) -> bool:
+    """Whether `tied` are runs of one character that no other piece builds on, as Llama's spaces.
+
+    Their order then matters only inside a run, and `find_difference` tries runs of each length.
+    """
+    character = tied[0][0]
+    doubled = {piece for piece in normal if character * 2 in piece}
+    return set("".join(tied)) == {character} and doubled == set(tied)
 
 
 def _cut_in_two(piece: str) -> list[tuple[str, str]]:
@@ -154,15 +153,42 @@ def _rank_merges(proto: ModelProto) -> list[tuple[str, str]]:
 
 
 def _build_normalizer(proto: ModelProto) -> normalizers.Normalizer:
-    steps = []
-    if proto.normalizer_spec.remove_extra_whitespaces:
-        # A literal ▁ counts as a space only at the end. The look-behind keeps the search linear.
-        trailing = f"(?<![ {SPACE}])[ {SPACE}]+{_END}"
-        leading_or_repeated = "(?<![^ ]) +"
-        steps.append(normalizers.Replace(Regex(f"{trailing}|{leading_or_repeated}"), ""))
-    if proto.normalizer_spec.add_dummy_prefix:
-        steps.append(normalizers.Prepend(SPACE))
+    # fastokens runs a normaliser's look-around slowly, and panics on it past a million characters.
+    spec = proto.normalizer_spec
+    steps = [normalizers.Prepend(" ")] if spec.add_dummy_prefix else []
+    if spec.remove_extra_whitespaces:
+        # This also folds leading spaces into the dummy prefix.
+        steps.append(normalizers.Replace(Regex(" {2,}"), " "))
+        if not spec.add_dummy_prefix:
+            steps.append(normalizers.Replace(Regex(f"{_START} "), ""))
     return normalizers.Sequence([*steps, normalizers.Replace(" ", SPACE)])
+
+
+def _needs_whole_lookup(proto: ModelProto) -> bool:
+    """Whether to set `ignore_merges`, which gives a word in the vocabulary its id at once.
+
+    No merge leads to a user-defined symbol, so it needs that. So does a piece spelled with a
+    character that has no id: without the flag, fastokens 0.3 finds such a piece in any text,
+    even a control piece.
+    """
+    pieces = {piece.piece for piece in proto.pieces}
+    return bool(list_pieces(proto, Piece.USER_DEFINED)) or not set("".join(pieces)) <= pieces
+
+
+def _build_splits(proto: ModelProto, bpe: models.BPE) -> list[pre_tokenizers.Split]:
+    splits = []
+    if proto.normalizer_spec.remove_extra_whitespaces:
+        # A literal ▁ at the end goes too. The look-behind keeps the search linear.
+        splits.append((f"(?<!{SPACE}){SPACE}+{_END}", "removed"))
+    if symbols := list_pieces(proto, Piece.USER_DEFINED):
+        splits.append((_match_any(symbols), "isolated"))
+    if _needs_whole_lookup(proto):
+        # Words change no id. They speed fastokens up here, and not on the plain path.
+        if _pieces_stay_within_words(proto):
+            splits.append((f"{SPACE}+[^{SPACE}]*", "isolated"))
+        if guard := _match_unreachable_pieces(proto, bpe):
+            splits.append((guard, "isolated"))
+    return [pre_tokenizers.Split(Regex(pattern), behavior) for pattern, behavior in splits]
 
 
 def _build_decoder(proto: ModelProto) -> decoders.Decoder:
@@ -206,8 +232,7 @@ def _match_unreachable_pieces(proto: ModelProto, bpe: models.BPE) -> str:
         else:
             if encode(piece) != [bpe.token_to_id(piece)]:
                 raise InexactConversionError(
-                    f"Plain text that spells {piece!r} next to a user-defined symbol would get "
-                    "that piece's id."
+                    f"Plain text that spells {piece!r} would get that piece's id."
                 )
     heads = [f"{_escape(head)}(?=(?:{_match_any(ends)}){_END})" for head, ends in tails.items()]
     return f"{_START}(?:{'|'.join(heads)})" if heads else ""

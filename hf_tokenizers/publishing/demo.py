@@ -1,6 +1,7 @@
 """Small vocabularies with the structure of each family's real one, made with no download."""
 
 import json
+import string
 from importlib.resources import files
 from pathlib import Path
 
@@ -117,6 +118,8 @@ def _make_gemma3() -> Tokenizer:
     trainer = trainers.BpeTrainer(
         vocab_size=_VOCAB_SIZE + len(byte_tokens),
         min_frequency=2,
+        # As in the real one. fastokens matches a token in text if a character of it has no id.
+        initial_alphabet=list(string.ascii_letters + string.digits + string.punctuation),
         special_tokens=specials + spare + markers + layout + byte_tokens,
         show_progress=False,
     )
