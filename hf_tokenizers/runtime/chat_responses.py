@@ -17,7 +17,7 @@ def for_each_row(
 ) -> Result | list[Result]:
     """Call `read(ids, start)` on one sequence, or on each row of a batch."""
     ids = as_ids(token_ids)
-    if ids and (isinstance(ids[0], (list, tuple)) or getattr(ids[0], "ndim", 0)):
+    if ids and (isinstance(ids[0], (list, tuple)) or getattr(ids[0], "ndim", False)):
         return [read(row, _check_start(row, prompt_length)) for row in map(as_ids, ids)]
     return read(ids, _check_start(ids, prompt_length))
 

@@ -30,7 +30,9 @@ PROBE = (
     "",
     " ",
     "\n\n  def f(x):\r\n\treturn  x's 1234567.89 <0x41> \u2581 ",
-    "I'LL Gr\xf6\xdfe e\u0301 \ufb01 \u6771\u4eac \U0001f98a\u200d \xa0\x85\x00\u3000\u0928\u093f\n",
+    "I'LL Gr\xf6\xdfe e\u0301 \ufb01 \u6771\u4eac \U0001f98a\u200d",
+    " \xa0\x85\x00\u3000\u0928\u093f\n",
+    "a<0x41>b<0xE2>",
     "-" * 99 + " " * 99 + "\n" * 40,
 )
 
@@ -162,12 +164,14 @@ def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]
     def accelerated(texts: list[str]) -> list[bytes]:
         try:
             ids, offsets = encode_flat(texts, split_special_tokens=True)
-        except ValueError:  # Its regex engine gives up on some very long runs.
+        except BaseException as error:  # Its regex engine gives up or panics on very long runs.
+            if not isinstance(error, ValueError) and type(error).__name__ != "PanicException":
+                raise
             return reference(texts)
         bounds = pairwise(memoryview(offsets).cast("Q"))
         return [ids[ID_SIZE * start : ID_SIZE * end] for start, end in bounds]
 
-    probe = [*PROBE, "".join(spellings), " a ".join(spellings[:500])]
+    probe = [*PROBE, "".join(spellings), " a ".join(spellings[:500]), "a".join(spellings[:500])]
     if accelerated(probe) != reference(probe):
         raise ValueError("it disagrees with the reference engine on this vocabulary")
     return accelerated

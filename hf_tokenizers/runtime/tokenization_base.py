@@ -74,6 +74,11 @@ class FamilyMixin(Host):
         _VOCABULARIES.pop(self, None)
         return count
 
+    def describe_added_tokens(self) -> dict[str, Any]:
+        return {
+            str(i): token.__getstate__() for i, token in sorted(self.added_tokens_decoder.items())
+        }
+
     @classmethod
     def describe_code(cls, has_tokenizer_json: bool) -> tuple[dict[str, Any], list[Path]]:
         """The config keys and the files that make a repo load as this class, and as a plain fast
@@ -111,10 +116,7 @@ class FamilyMixin(Host):
         if isinstance(self.chat_template, str):
             config["chat_template"] = self.chat_template  # JavaScript looks nowhere else.
         config["model_input_names"] = self.model_input_names
-        config["added_tokens_decoder"] = {
-            str(token_id): token.__getstate__()
-            for token_id, token in sorted(self.added_tokens_decoder.items())
-        }
+        config["added_tokens_decoder"] = self.describe_added_tokens()
         config_file.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", "utf-8")
         copies = [str(shutil.copyfile(file, Path(save_directory, file.name))) for file in code]
         return (*(name for name in saved if Path(name).exists()), *copies)

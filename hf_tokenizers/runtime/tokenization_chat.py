@@ -29,9 +29,9 @@ _NO_LIMIT = 10**20  # transformers writes a missing `model_max_length` as a huge
 
 class ChatMixin(FamilyMixin):
     default_format: ClassVar[ChatFormat | None] = None
-    normalizer_adds_prefix: ClassVar[bool] = (
-        False  # It would add one to a new token's spelling too.
-    )
+    # Such a normaliser would add its prefix to a new token's spelling too.
+    normalizer_adds_prefix: ClassVar[bool] = False
+    chat_template: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         chat_format = kwargs.pop("chat_format", None) or self.default_format

@@ -19,7 +19,7 @@ from .vocabulary import Vocabulary  # noqa: F401
 
 class Gemma3TokenizerFast(ChatMixin, FastBackend):
     family = "gemma3"
-    default_format = ChatFormat(
+    default_format: ClassVar[ChatFormat] = ChatFormat(
         turn_start="<start_of_turn>",
         turn_end="<end_of_turn>",
         bos="<bos>",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,16 +96,16 @@ def open_vocabulary(
 
     reserved = {**control, **markers}
     encoder = open_text_encoder(backend, added, reserved)
-    _refuse_spellable(encoder, {t: i for t, i in reserved.items() if model.id_to_token(i)}, model)
+    _refuse_spellable(encoder, {t: i for t, i in reserved.items() if model.id_to_token(i)})
     return Vocabulary(control, markers, encoder, TokenBytes(look_up))
 
 
-def _refuse_spellable(encoder: TextEncoder, reserved: Mapping[str, int], model: Any) -> None:
+def _refuse_spellable(encoder: TextEncoder, reserved: Mapping[str, int]) -> None:
     """A control token that the model's own merges can reach would let text become control."""
-    unknown: Collection[Any] = [getattr(model, "unk_token", None)]
+    unknown = unpack(encoder.reference(["\U0010fffd"])[0])  # What any missing character becomes.
     for token, token_id in reserved.items():
         ids = unpack(encoder.reference([f"{token}\n{token} {token}"])[0])
-        if token_id in ids and token not in unknown:
+        if token_id in ids and token_id not in unknown:
             raise ValueError(
                 f"ordinary text can spell the control token {token!r} in this vocabulary, so chats "
                 "cannot be encoded safely; use a token that its merges do not produce"

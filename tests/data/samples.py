@@ -3,6 +3,8 @@
 import json
 import random
 
+import pyarrow.parquet as pq
+
 
 def chat(*texts):
     return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
@@ -21,3 +23,12 @@ def make_chats(count):
 def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def read_output(folder):
+    return pq.read_table(folder).to_pylist()
+
+
+def read_files(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in files}

@@ -1,0 +1,31 @@
+"""The description of a reply that transformers' own `parse_response` reads."""
+
+import re
+from typing import Any
+
+from ..runtime.chat_format import ChatFormat
+
+
+def write_response_template(chat_format: ChatFormat) -> dict[str, Any] | None:
+    """Tells reasoning from answer. A format without reasoning markers needs none."""
+    if not chat_format.reasoning:
+        return None
+    opening, closing = map(re.escape, chat_format.reasoning)
+    # The parser goes on after a field closes, so the end of the turn swallows all that follows.
+    end = f"(?:{'|'.join(map(re.escape, chat_format.all_stop_tokens))}).*"
+    header = chat_format.turn_start + chat_format.reply_role + (chat_format.role_end or "")
+    return {
+        "version": 1,
+        "defaults": {"role": "assistant", "content": ""},
+        "start_anchor": header + chat_format.role_suffix,
+        "fields": {
+            "reasoning_content": {
+                "open_pattern": rf"\A\s*{opening}",
+                "close_pattern": rf"{closing}(?:\n\n|\s*)|{end}",
+            },
+            "content": {
+                "close_pattern": end,
+                "content_args": {"strip": chat_format.strip_response},
+            },
+        },
+    }

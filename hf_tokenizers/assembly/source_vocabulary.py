@@ -1,0 +1,148 @@
+"""A source's vocabulary and special tokens, as stock transformers would load them."""
+
+import json
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from .sentencepiece_comparison import find_difference
+from .sentencepiece_conversion import InexactConversionError, convert_sentencepiece
+from .sentencepiece_model import Piece, describe_losses, has_dummy_prefix, parse_model
+from .sources import Source
+from .tokenizer_files import CONFIG, SENTENCEPIECE_FILES, TOKENIZER_JSON, read_file, read_json
+
+SPECIAL_NAMES = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
+_KEPT_SETTINGS = ("model_max_length", "padding_side", "truncation_side", "processor_class")
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+@dataclass
+class SourceVocabulary:
+    backend: Tokenizer | None  # None where a SentencePiece model has no exact conversion.
+    config: dict[str, Any]
+    sha256: str
+    sentencepiece_model: bytes | None = None
+    content_prefix: str | None = None  # What a template writes between header and content.
+    notes: list[str] = field(default_factory=list)
+
+
+def read_tokenizer_json(source: Source) -> SourceVocabulary:
+    file = _find_file(source, (TOKENIZER_JSON,))
+    content = read_file(file)
+    try:
+        backend = Tokenizer.from_str(content.decode("utf-8-sig"))
+    except Exception as error:  # `tokenizers` raises nothing narrower.
+        raise ValueError(f"{file} is not a {TOKENIZER_JSON}: {error}") from None
+    try:
+        config = _read_config(source.folder)
+        _add_config_tokens(backend, source.folder, config)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ValueError(f"{source.folder / CONFIG} has a malformed token: {error}") from None
+    return SourceVocabulary(backend, config, sha256(content).hexdigest())
+
+
+def read_sentencepiece(
+    source: Source, markers: dict[str, str | int], others: tuple[str, ...], headers: list[str]
+) -> SourceVocabulary:
+    """`markers` gives `im_start_id` and `im_end_id`, each as an id or as a piece to look up."""
+    file = _find_file(source, SENTENCEPIECE_FILES)
+    model = read_file(file)
+    try:
+        pieces = parse_model(model).pieces
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None
+    ids = {piece.piece: token_id for token_id, piece in enumerate(pieces)}
+    stored = read_json(source.folder / CONFIG)
+    for token_id, token in stored.get("added_tokens_decoder", {}).items():
+        if token["content"] not in ids:
+            raise ValueError(
+                f"{source.folder / CONFIG} adds {token['content']!r} as id {token_id}, which "
+                f"{file.name} lacks; a gpt vocabulary must hold all of its tokens"
+            )
+    config = _read_config(source.folder)
+    for name, marker in markers.items():
+        found = stored.get(name, ids.get(marker)) if isinstance(marker, str) else marker
+        if found not in range(len(pieces)) or pieces[found].type in (Piece.NORMAL, Piece.BYTE):
+            raise ValueError(
+                f"{file} has no control or user-defined symbol {marker!r}; give the marker's id as "
+                f"`{name}` under [options] in a recipe"
+            )
+        config[name] = found
+    control = [pieces[config[name]].piece for name in markers] + [t for t in others if t in ids]
+    vocabulary = SourceVocabulary(None, config, sha256(model).hexdigest(), model)
+    vocabulary.notes = describe_losses(model)
+    vocabulary.content_prefix = " " if has_dummy_prefix(model) else ""
+    try:
+        converted = convert_sentencepiece(model, control)
+        obstacle = find_difference(model, control, converted, headers)
+    except InexactConversionError as error:
+        obstacle = str(error)
+    if obstacle:
+        vocabulary.notes.append(
+            "This repo has the slow class alone and no chat template, since no tokenizer.json "
+            f"gives exactly this model's ids. {obstacle}"
+        )
+    else:
+        vocabulary.backend = Tokenizer.from_str(json.dumps(converted))
+    return vocabulary
+
+
+def _find_file(source: Source, names: tuple[str, ...]) -> Path:
+    found = [source.file] if source.file else [source.folder / name for name in names]
+    for file in found:
+        if file.is_file():
+            return file
+    raise ValueError(
+        f"{source.hub_id or source.folder} has no {' or '.join(names)}, which this family needs; "
+        "name the vocabulary file itself as the source, or check the family"
+    )
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    """The settings that carry over to a built repo, with each token as a plain string."""
+    stored = read_json(folder / CONFIG)
+    if "added_tokens_decoder" not in stored:  # Only then does transformers read the older file.
+        stored |= read_json(folder / "special_tokens_map.json")
+    config = {name: stored[name] for name in _KEPT_SETTINGS if stored.get(name) is not None}
+    config |= {name: _spell(stored[name]) for name in SPECIAL_NAMES if stored.get(name)}
+    extra = stored.get("extra_special_tokens") or stored.get("model_specific_special_tokens") or {}
+    listed = stored.get("additional_special_tokens") or []
+    if isinstance(extra, list):
+        listed, extra = extra + listed, {}
+    if extra:
+        config["extra_special_tokens"] = {name: _spell(token) for name, token in extra.items()}
+    if listed:
+        config["additional_special_tokens"] = list(dict.fromkeys(map(_spell, listed)))
+    return config
+
+
+def _spell(token: Any) -> str:
+    return token if isinstance(token, str) else token["content"]
+
+
+def _add_config_tokens(backend: Tokenizer, folder: Path, config: dict[str, Any]) -> None:
+    """Add the tokens that only the config files know of."""
+    described = read_json(folder / CONFIG).get("added_tokens_decoder") or {
+        token_id: {"content": token}
+        for token, token_id in read_json(folder / "added_tokens.json").items()
+    }
+    present = {token.content for token in backend.get_added_tokens_decoder().values()}
+    for token_id, token in sorted(described.items(), key=lambda item: int(item[0])):
+        if token["content"] not in present:
+            flags = {flag: token[flag] for flag in _FLAGS if flag in token}
+            backend.add_tokens([AddedToken(token["content"], **flags)])
+        if backend.token_to_id(token["content"]) != int(token_id):
+            raise ValueError(
+                f"the config files in {folder} give {token['content']!r} the id {token_id}, but "
+                f"the vocabulary gives it {backend.token_to_id(token['content'])}; mend one of them"
+            )
+    special = {
+        token.content for token in backend.get_added_tokens_decoder().values() if token.special
+    }
+    named = [config[name] for name in SPECIAL_NAMES if name in config]
+    named += config.get("extra_special_tokens", {}).values()
+    named += config.get("additional_special_tokens", [])
+    backend.add_special_tokens([token for token in named if token not in special])

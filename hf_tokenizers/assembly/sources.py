@@ -1,0 +1,75 @@
+"""Finding a tokenizer's files: a file, a folder, the Hub's cache or the Hub."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+
+from .tokenizer_files import CONFIG, SOURCE_PATTERNS, VOCABULARY_FILES
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.model)")
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: Path
+    file: Path | None = None  # The vocabulary file, where the user named one.
+    hub_id: str | None = None
+    revision: str | None = None
+
+
+def find_source(
+    source: str | Path,
+    revision: str | None = None,
+    *,
+    prefer_cache: bool = False,
+    local_dir: str | Path | None = None,
+    patterns: tuple[str, ...] = SOURCE_PATTERNS,
+) -> Source:
+    """Only files that match `patterns` are downloaded, and nothing for what looks like a path."""
+    path = Path(source).expanduser()
+    if path.exists():
+        return Source(path) if path.is_dir() else Source(path.parent, path)
+    if local_dir is not None and _holds_tokenizer(Path(local_dir)):
+        return Source(Path(local_dir))
+    if not isinstance(source, str) or not _HUB_ID.fullmatch(source):
+        raise ValueError(f"{source}: no such file or folder (a Hub id looks like owner/name)")
+    if prefer_cache and local_dir is None:
+        cached = try_to_load_from_cache(source, CONFIG, revision=revision)
+        if isinstance(cached, str) and _holds_tokenizer(folder := Path(cached).parent):
+            return Source(folder, None, source, folder.name)
+    if path.parent.is_dir():
+        raise ValueError(
+            f"{source}: no such file or folder in {path.parent}/ (to use the Hub repo of that "
+            "name, run from another folder)"
+        )
+    folder = _download(source, revision, local_dir, patterns)
+    return Source(folder, None, source, folder.name if local_dir is None else revision)
+
+
+def _holds_tokenizer(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() and any((folder / n).is_file() for n in VOCABULARY_FILES)
+
+
+def _download(
+    repo: str, revision: str | None, local_dir: str | Path | None, patterns: tuple[str, ...]
+) -> Path:
+    way_out = "or download its tokenizer files and give their folder as the source"
+    try:
+        return Path(
+            snapshot_download(
+                repo, revision=revision, local_dir=local_dir, allow_patterns=list(patterns)
+            )
+        )
+    except errors.GatedRepoError:
+        problem = f"is gated; accept its licence at https://huggingface.co/{repo} and run"
+        problem += " `hf auth login`,"
+    except errors.RevisionNotFoundError:
+        problem = f"has no revision {revision!r}; check its spelling,"
+    except (errors.HfHubHTTPError, errors.EntryNotFoundError, OSError) as error:
+        problem = (
+            f"could not be fetched from the Hub ({type(error).__name__}); check the name and the "
+            "connection; if it is private or gated, get access and run `hf auth login`;"
+        )
+    raise ValueError(f"{repo} {problem} {way_out}")

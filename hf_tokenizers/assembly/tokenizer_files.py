@@ -1,0 +1,88 @@
+"""The names of a tokenizer's files, and reading them with errors that say what is wrong."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..runtime.plain_text import template_digest
+
+CONFIG = "tokenizer_config.json"
+TOKENIZER_JSON = "tokenizer.json"
+GENERATION_CONFIG = "generation_config.json"
+MODEL_CONFIG = "config.json"
+SENTENCEPIECE_FILES = ("sentencepiece.model", "tokenizer.model", "spiece.model")
+VOCABULARY_FILES = (TOKENIZER_JSON, *SENTENCEPIECE_FILES)
+TEMPLATE_PATTERNS = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/*")
+LEGACY_FILES = ("special_tokens_map.json", "added_tokens.json")
+SOURCE_PATTERNS = (
+    *(CONFIG, GENERATION_CONFIG, MODEL_CONFIG, "README.md"),  # The README states the licence.
+    *(*VOCABULARY_FILES, *TEMPLATE_PATTERNS, *LEGACY_FILES),
+)
+MAX_FILE_BYTES = 512 << 20
+
+
+def read_file(path: Path) -> bytes:
+    """The file's bytes, unless it is one of the things that a failed download leaves behind."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for such a file")
+    content = path.read_bytes()
+    start = content[:200].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError(f"{path} holds a Git LFS pointer, not the file; run `git lfs pull`")
+    if start.startswith((b"<!doctype", b"<html", b"<head", b"<body")):
+        raise ValueError(f"{path} holds an HTML page, not the file; download the raw file")
+    if not content:
+        raise ValueError(f"{path} is empty; download or copy it again")
+    return content
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object, or an empty one if there is no such file."""
+    if not path.is_file():
+        return {}
+    content = read_file(path)
+    try:
+        value = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise ValueError(f"{path} must hold a JSON object, not a {type(value).__name__}")
+    return value
+
+
+def dump_json(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False, sort_keys=True) + "\n").encode()
+
+
+def read_templates(folder: Path) -> dict[str, str]:
+    """Every chat template in the folder, by where it is. The one that loading uses comes first."""
+    templates = {}
+    for file in (path for pattern in TEMPLATE_PATTERNS for path in sorted(folder.glob(pattern))):
+        if file.suffix == ".jinja":
+            templates[file.relative_to(folder).as_posix()] = file.read_text("utf-8-sig")
+    for name in (CONFIG, "chat_template.json"):
+        inline = read_json(folder / name).get("chat_template")
+        if isinstance(inline, list):
+            templates |= {f"{name} ({entry['name']})": entry["template"] for entry in inline}
+        elif inline:
+            templates[name] = str(inline)
+    return templates
+
+
+def list_foreign_templates(folder: Path) -> dict[str, str]:
+    """The folder's templates, but for one that a build generated and nobody has changed."""
+    ours = read_json(folder / CONFIG).get("generated_template_sha256")
+    return {
+        at: text for at, text in read_templates(folder).items() if template_digest(text) != ours
+    }
+
+
+def read_stop_ids(folder: Path) -> list[int]:
+    """The ids at which `generate` stops for the model in the folder."""
+    file = folder / GENERATION_CONFIG
+    file = file if file.is_file() else folder / MODEL_CONFIG
+    stop_ids = read_json(file).get("eos_token_id")
+    stop_ids = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
+    if not isinstance(stop_ids, list) or not all(type(i) is int and i >= 0 for i in stop_ids):
+        raise ValueError(f"{file}: eos_token_id must be an id or a list of ids, not {stop_ids!r}")
+    return stop_ids

@@ -1,0 +1,96 @@
+"""Where shards run: in this process, in a pool of processes, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from typing import TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 10
+
+
+def count_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def limit_threads() -> None:
+    """There is a worker for each core, so the engines must not start a thread for each as well."""
+    os.environ.update(RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+
+
+def map_in_order(
+    function: Callable[[Task], Result], tasks: Iterable[Task], workers: int, scheduler: str | None
+) -> Generator[Result, None, None]:
+    """Like `map`. Only a few tasks are taken ahead of their results, so memory stays flat."""
+    if workers == 1 and scheduler is None:
+        yield from map(function, tasks)
+        return
+    with _open_cluster(scheduler) if scheduler else _open_pool(workers) as (executor, count_slots):
+        running: deque[Future[Result]] = deque()
+        for task in tasks:
+            running.append(executor.submit(function, task))
+            while running and (running[0].done() or len(running) >= 2 * count_slots()):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+@contextmanager
+def _open_pool(workers: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
+    # Forked workers share the loaded tokenizer, which saves each of them seconds and its memory.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = ProcessPoolExecutor(workers, context, initializer=_prepare_process)
+    try:
+        yield pool, lambda: workers
+    except BrokenProcessPool:
+        raise ValueError(
+            "A worker process died, perhaps for lack of memory. "
+            "Run the command again, with fewer --workers, to resume."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _prepare_process() -> None:
+    limit_threads()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """The workers of a job that was killed would otherwise wait for tasks for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+@contextmanager
+def _open_cluster(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
+    try:
+        import dask
+        import distributed
+    except ImportError:
+        raise ValueError("--scheduler needs Dask: pip install 'hf-tokenizers[cluster]'") from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except OSError:
+        raise ValueError(f"No Dask scheduler answers at {address}.") from None
+    # Rows of a file that workers cannot seek in travel with their task, on purpose.
+    with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+        try:
+            # Counted as the job goes, since workers come and leave.
+            yield client.get_executor(pure=False), lambda: sum(client.nthreads().values()) or 1
+        except distributed.KilledWorker:
+            raise ValueError(
+                "Several Dask workers died on one shard, perhaps for lack of memory. "
+                "Run the command again to resume."
+            ) from None

@@ -1,0 +1,142 @@
+"""Building a repo: assemble it aside, check it, and only then touch the output folder."""
+
+import json
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ..assembly.assemble import Assembly, assemble
+from ..assembly.sources import Source, find_source
+from ..assembly.tokenizer_files import MODEL_CONFIG, dump_json
+from ..runtime.tokenization_pulpie import SEP
+from ..runtime.vocabulary import IGNORED
+from .card import write_card
+from .demo import write_demo_source
+from .embeddings import check_embedding_table
+from .installation import install, list_files
+from .recipes import RECIPE_FOLDER, Recipe
+from .replacement import plan_replacement
+from .repo_files import BUILD_RECORD, CARD, REFERENCES
+from .samples import list_reference_cases
+from .source_template import compare_with_source
+from .verification import Verification, verify_repo
+
+RECORD_VERSION = 1
+_MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".ckpt")
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    folder: Path
+    class_name: str
+    size: int
+    notes: list[str]
+    verification: Verification | None
+
+
+def build_repo(
+    recipe: Recipe,
+    *,
+    source: str | Path | None = None,
+    revision: str | None = None,
+    demo: bool = False,
+    out: Path | None = None,
+    out_parent: Path = RECIPE_FOLDER,
+    force: bool = False,
+    verify: bool = True,
+) -> Build:
+    name = f"{recipe.name}-demo" if demo else recipe.name
+    out = out or out_parent / name
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"{out} is a file; the output must be a folder")
+    with TemporaryDirectory() as scratch:
+        found = _find_source(recipe, source, revision, Path(scratch, "demo") if demo else None)
+        (staged := Path(scratch, "repo")).mkdir()
+        assembly = assemble(
+            staged, found, recipe.family, recipe.format, recipe.options, recipe.marks
+        )
+        notes = _review(assembly, recipe, found, force)
+        _write_documents(staged, assembly, recipe, found, demo, notes)
+        names = list_files(out)
+        holds_model = any(n == MODEL_CONFIG or n.endswith(_MODEL_SUFFIXES) for n in names)
+        if MODEL_CONFIG not in names:
+            notes += check_embedding_table(staged, found.folder / MODEL_CONFIG)
+        rebuilding = BUILD_RECORD in names and not holds_model
+        replacement = plan_replacement(staged, out, names, force=force, rebuilding=rebuilding)
+        verification = verify_repo(staged) if verify else None
+    if verification:
+        verification.raise_on_failure()
+    install(replacement, out)
+    tokenizer = assembly.tokenizer
+    notes += replacement.notes
+    return Build(name, out, type(tokenizer).__name__, len(tokenizer), notes, verification)
+
+
+def _find_source(
+    recipe: Recipe, source: str | Path | None, revision: str | None, demo_folder: Path | None
+) -> Source:
+    family = recipe.family.name
+    if demo_folder:
+        if source:
+            raise ValueError("--demo makes its own vocabulary; give it or --source, not both")
+        write_demo_source(family, demo_folder)
+        return Source(demo_folder)
+    if source:
+        return find_source(source, revision)
+    if recipe.source:
+        return find_source(recipe.source, revision or recipe.revision)
+    train = f"train one with `hf-tokenizers train {family}`, " * (family in ("velqora", "gpt"))
+    raise ValueError(
+        f"{recipe.name} has no vocabulary yet; give --source (a folder, a file or a Hub id), "
+        f"{train}or try it out with --demo"
+    )
+
+
+def _review(assembly: Assembly, recipe: Recipe, source: Source, force: bool) -> list[str]:
+    """What the people who use this repo should know."""
+    notes = list(assembly.vocabulary.notes)
+    if recipe.family.follows_source_template:
+        notes += compare_with_source(assembly, source.folder, force)
+    chat_format = assembly.tokenizer.chat_format
+    if chat_format and not chat_format.rename_replies and chat_format.reply_role != "assistant":
+        notes.append(
+            f"The generation prompt says {chat_format.reply_role!r}, but a reply whose role is "
+            f"'assistant' is written under that name. Name replies {chat_format.reply_role!r} for "
+            "training to match generation."
+        )
+    return notes
+
+
+def _write_documents(
+    folder: Path, assembly: Assembly, recipe: Recipe, source: Source, demo: bool, notes: list[str]
+) -> None:
+    card = write_card(recipe, source, assembly.tokenizer, demo, notes).encode()
+    (folder / CARD).write_bytes(card)
+    record = {
+        "version": RECORD_VERSION,
+        "demo": demo,
+        "source": source.hub_id,
+        "revision": source.revision,
+        "vocabulary_sha256": assembly.vocabulary.sha256,
+        "card_sha256": sha256(card).hexdigest(),
+    }
+    (folder / BUILD_RECORD).write_bytes(dump_json(record))
+    rows = ",\n".join(json.dumps(row) for row in _list_references(assembly.tokenizer))
+    text = f'{{"version": {RECORD_VERSION}, "conversations": [\n{rows}\n]}}\n'
+    (folder / REFERENCES).write_bytes(text.encode())
+
+
+def _list_references(tokenizer: Any) -> list[dict[str, Any]]:
+    chat_format, rows = tokenizer.chat_format, []
+    for case in list_reference_cases(chat_format.emitted_tokens if chat_format else [SEP]):
+        row = {**case, "ids": tokenizer.build_chatml_ids(**case)}
+        if chat_format:
+            has_reply = any(message["role"] == "assistant" for message in case["messages"])
+            labels = tokenizer.encode_chat(case["messages"])["labels"] if has_reply else []
+            trained = [int(label != IGNORED) for label in labels]
+            row["trained"] = trained + [0] * (len(row["ids"]) - len(trained))
+        rows.append(row)
+    return rows

@@ -1,0 +1,49 @@
+"""Builds and verifications, as the command prints them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from ..terminal import as_text
+from .build import Build
+from .verification import Verification
+
+_STYLES = {"ok": "green", "failed": "bold red", "n/a": "dim"}
+
+
+def print_verification(verification: Verification, console: Console) -> None:
+    table = Table("Route", "Result", Column("Detail", overflow="fold"), box=box.SIMPLE_HEAD)
+    for result in verification.routes:
+        status = as_text(result.status, _STYLES[result.status])
+        table.add_row(result.route, status, as_text(result.detail))
+    console.print(table)
+    console.print(f"Tried {verification.conversations:,} conversations on each route.")
+    if refused := verification.refused_user_chats:
+        console.print(
+            f"The format refuses {refused:,} of your rows; `hf-tokenizers encode` says why."
+        )
+
+
+def print_builds(builds: Sequence[Build], console: Console) -> None:
+    folder = Column("Folder", overflow="fold")
+    table = Table(folder, "Class", Column("Tokens", justify="right"), "Verified")
+    table.box = box.SIMPLE_HEAD
+    for build in builds:
+        routes = build.verification.routes if build.verification else []
+        passed = sum(result.status == "ok" for result in routes)
+        verified = f"{passed} checks" if passed else "no"
+        table.add_row(
+            as_text(_shorten(build.folder)), build.class_name, f"{build.size:,}", verified
+        )
+    if builds:
+        console.print(table)
+    for build in builds:
+        for note in build.notes:
+            console.print(as_text(f"Note, {build.name}: {note}", "yellow"), soft_wrap=True)
+
+
+def _shorten(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

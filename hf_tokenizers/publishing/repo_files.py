@@ -1,0 +1,58 @@
+"""Which files of a folder are a built tokenizer's, and whose code they hold."""
+
+import re
+from pathlib import Path
+
+from transformers.dynamic_module_utils import get_relative_imports
+
+from .. import runtime
+from ..assembly.tokenizer_files import (
+    CONFIG,
+    GENERATION_CONFIG,
+    TEMPLATE_PATTERNS,
+    TOKENIZER_JSON,
+    read_json,
+)
+from ..runtime.tokenization_gpt import MODEL_FILE
+
+BUILD_RECORD = "tokenizer_build.json"
+REFERENCES = "reference_conversations.json"
+CARD = "README.md"
+RUNTIME = Path(runtime.__file__).parent
+
+
+def list_tokenizer_files(folder: Path) -> list[str]:
+    """The files that make the tokenizer, in a folder that may also hold a model."""
+    data = (CONFIG, TOKENIZER_JSON, MODEL_FILE, GENERATION_CONFIG, BUILD_RECORD, REFERENCES)
+    found = (file for pattern in (*data, *TEMPLATE_PATTERNS) for file in folder.glob(pattern))
+    return sorted({*(file.relative_to(folder).as_posix() for file in found), *list_code(folder)})
+
+
+def list_code(folder: Path) -> list[str]:
+    """The modules that `trust_remote_code=True` would run."""
+    config = read_json(folder / CONFIG)
+    if "tokenizer_family" not in config:
+        raise ValueError(
+            f"{folder} was not built by hf-tokenizers; run `hf-tokenizers build` first"
+        )
+    auto_map = config.get("auto_map")
+    slots = auto_map.get("AutoTokenizer") if isinstance(auto_map, dict) else None
+    if not isinstance(slots, list) or not all(re.fullmatch(r"\w+\.\w+", str(s)) for s in slots):
+        raise ValueError(f"{folder / CONFIG}: auto_map must name two classes in this repo's code")
+    pending, files = [slot.split(".")[0] for slot in slots], set()
+    while pending:
+        if (name := f"{pending.pop()}.py") not in files:
+            if Path(name).name != name or not (folder / name).is_file():
+                raise ValueError(f"{folder} lacks {name}, which its code needs; build it again")
+            files.add(name)
+            pending += get_relative_imports(folder / name)
+    return sorted(files)
+
+
+def list_foreign_code(folder: Path) -> list[str]:
+    """The modules that are not the installed package's own, line ends aside."""
+
+    def read(file: Path) -> bytes | None:
+        return file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else None
+
+    return [name for name in list_code(folder) if read(folder / name) != read(RUNTIME / name)]
