@@ -26,6 +26,8 @@ def as_ids(token_ids: Any) -> list[Any]:
     ids = token_ids.tolist() if hasattr(token_ids, "tolist") else token_ids
     if not isinstance(ids, (list, tuple, range)):
         raise TypeError(f"token ids must be a list, array or tensor, not {type(ids).__name__}")
+    if ids and isinstance(ids[0], (float, str)):
+        raise TypeError(f"token ids must be integers, not {type(ids[0]).__name__}")
     return ids if type(ids) is list else list(ids)
 
 

@@ -110,7 +110,7 @@ class ChatMixin(FamilyMixin):
         if return_details:
             indices = [index for chat in chats for index in encoder.list_message_indices(chat)]
             columns["message_indices"] = (np.array(indices), NO_MESSAGE)
-        batch = self._pad(
+        batch = self._build_batch(
             encoded, columns, batched, padding, max_length, return_tensors, padding_side
         )
         if return_details:
@@ -145,7 +145,7 @@ class ChatMixin(FamilyMixin):
         if call.return_assistant_tokens_mask:
             columns["assistant_masks"] = (encoded.trained.view(np.int8), 0)
         side, multiple = extra.get("padding_side"), extra.get("pad_to_multiple_of")
-        batch = self._pad(
+        batch = self._build_batch(
             encoded, columns, batched, call.padding, max_length, call.return_tensors, side, multiple
         )
         if extra.get("return_attention_mask") is False:
@@ -204,7 +204,7 @@ class ChatMixin(FamilyMixin):
 
         return for_each_row(read_row, token_ids, prompt_length)
 
-    def _pad(
+    def _build_batch(
         self,
         encoded: EncodedChats,
         columns: dict[str, tuple[Any, int]],
