@@ -15,21 +15,35 @@ TEXT_SUFFIXES = (".txt", ".md")
 
 def find_files(sources: Sequence[str | Path], suffixes: Sequence[str] = ROW_SUFFIXES) -> list[Path]:
     """List the files in the order given. The files of a folder or glob are sorted by path."""
+    return sort_out_files(sources, suffixes)[0]
+
+
+def sort_out_files(
+    sources: Sequence[str | Path], suffixes: Sequence[str] = ROW_SUFFIXES
+) -> tuple[list[Path], list[Path]]:
+    """The files of `find_files`, and those of other types in the same folders and globs."""
     if isinstance(sources, str | Path):
         raise TypeError(f"Give a list of files, folders or globs, such as [{str(sources)!r}].")
     if not sources:
         raise ValueError("Give at least one file, folder or glob.")
-    files = []
+    files, others = [], []
     for source in sources:
         path = Path(source).expanduser()
+        if path.is_file() and get_suffix(path) not in suffixes:
+            raise ValueError(f"{path}: the file's name must end in one of {', '.join(suffixes)}.")
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise ValueError(f"{path} is not a regular file. Save its rows to one first.")
         matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
         # A set, since `data/**` matches both a folder and the files in it.
-        found = {file for match in matches for file in _list_files(match, suffixes)}
-        if not found:
-            problem = f"holds no {', '.join(suffixes)} file" if path.exists() else "matches no file"
+        found = sorted({file for match in matches for file in _list_files(match, set())})
+        readable = [file for file in found if get_suffix(file) in suffixes]
+        if not readable:
+            exists = found or path.exists()
+            problem = f"holds no {', '.join(suffixes)} file" if exists else "matches no file"
             raise ValueError(f"{source} {problem}. Check the path.")
-        files += sorted(found)
-    return files
+        files += readable
+        others += [file for file in found if get_suffix(file) not in suffixes]
+    return files, others
 
 
 def get_suffix(path: Path) -> str:
@@ -59,15 +73,12 @@ def open_text(path: Path, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
             raise ValueError(f"{path} is not UTF-8. Save it as UTF-8.") from None
 
 
-def _list_files(path: Path, suffixes: Sequence[str]) -> list[Path]:
-    if path.is_dir():
-        return [
-            file
-            for file in path.rglob("*")
-            if get_suffix(file) in suffixes
-            and not file.is_dir()
-            and not any(part.startswith((".", "__")) for part in file.relative_to(path).parts)
-        ]
-    if get_suffix(path) not in suffixes:
-        raise ValueError(f"{path}: the file's name must end in one of {', '.join(suffixes)}.")
-    return [path]
+def _list_files(path: Path, visited: set[Path]) -> Iterator[Path]:
+    """Not `rglob`, which passes over linked and unreadable folders without a word."""
+    if not path.is_dir():
+        yield path
+    elif path.resolve() not in visited:
+        visited.add(path.resolve())
+        for child in sorted(path.iterdir()):
+            if not child.name.startswith((".", "__")):
+                yield from _list_files(child, visited)

@@ -13,7 +13,7 @@ from rich.progress import Progress
 
 from ..runtime.chat_segments import TRAIN_ON
 from ..runtime.chat_truncation import check_max_length
-from .files import find_files
+from .files import sort_out_files
 from .output import REJECTS_FILE, Output, describe_input
 from .report import Report
 from .shards import Job, Shard, encode_shard, open_tokenizer, plan_shards
@@ -39,7 +39,7 @@ def encode_dataset(
     """Check and encode chat files. With `out`, write them there, resuming an unfinished run."""
     options = Options(column, train_on, max_length, cut_replies, pack, on_error)
     _check_options(options, workers, scheduler)
-    files = _find_inputs(sources, out)
+    files, unread = _find_inputs(sources, out)
     states = list(map(_get_state, files))
     total_bytes = sum(size for size, _ in states)
     # Absolute, since a cluster's workers have working directories of their own.
@@ -49,7 +49,12 @@ def encode_dataset(
     if takes_blocks(tokenizer) and (pack or cut_replies or train_on != "assistant"):
         raise ValueError("--pack, --cut-replies and --train-on are for chats, not pulpie's blocks.")
     if output:
-        inputs = list(map(describe_input, files))
+        with _open_bar(progress) as bar:
+            inputs = []
+            bar_task = bar.add_task("Hashing the input", total=total_bytes)
+            for path in files:
+                inputs.append(describe_input(path))
+                bar.update(bar_task, advance=inputs[-1]["bytes"], refresh=True)
         output.start({"tokenizer": fingerprint, "options": asdict(options), "inputs": inputs})
 
     shards = plan_shards(files, options)
@@ -58,10 +63,7 @@ def encode_dataset(
     task = partial(encode_shard, Job(repo, fingerprint, options, output))
     report, shard_count = Report(packed_length=max_length if pack else None), 0
     with (
-        # No refresh thread, which must not be running when the workers are forked.
-        Progress(
-            console=Console(stderr=True), auto_refresh=False, transient=True, disable=not progress
-        ) as bar,
+        _open_bar(progress) as bar,
         closing(map_in_order(task, shards, workers or 1, scheduler)) as results,
     ):
         bar_task = bar.add_task("Encoding", total=total_bytes)
@@ -75,7 +77,7 @@ def encode_dataset(
             raise ValueError(f"{path} changed during the job. Start again, with a new --out.")
     if not report.rows_read:
         raise ValueError(f"There are no rows in {', '.join(map(str, sources))}.")
-    report.warnings = _list_warnings(report, files, tokenizer)
+    report.warnings = _list_warnings(report, files, unread, tokenizer)
     if output and out:
         output.finish(shard_count, report)
         report.out = str(out)
@@ -98,13 +100,23 @@ def _check_options(options: Options, workers: int | None, scheduler: str | None)
         raise ValueError(f"--workers is {workers}. Give 1 or more.")
 
 
-def _find_inputs(sources: Sequence[str], out: Path | None) -> list[Path]:
+def _find_inputs(sources: Sequence[str], out: Path | None) -> tuple[list[Path], list[Path]]:
     """An output folder may lie in an input folder. Its shards are then no input on resuming."""
-    files = find_files(sources)
+    files, unread = sort_out_files(sources)
     if out is not None and Output(Path(out)).is_started():
         folder = Path(out).resolve()
-        return [path for path in files if not path.resolve().is_relative_to(folder)]
-    return files
+        files, unread = (
+            [path for path in paths if not path.resolve().is_relative_to(folder)]
+            for paths in (files, unread)
+        )
+    return files, unread
+
+
+def _open_bar(wanted: bool) -> Progress:
+    console = Console(stderr=True)
+    shown = wanted and console.is_terminal
+    # No refresh thread, which must not be running when the workers are forked.
+    return Progress(console=console, auto_refresh=False, transient=True, disable=not shown)
 
 
 def _get_state(path: Path) -> tuple[int, int]:
@@ -124,8 +136,15 @@ def _prepare_local_run(
     return chain(iter(first), shards), max(1, len(first))
 
 
-def _list_warnings(report: Report, files: Sequence[Path], tokenizer: Any) -> list[str]:
+def _list_warnings(
+    report: Report, files: list[Path], unread: list[Path], tokenizer: Any
+) -> list[str]:
     warnings = [f"{path.name} is empty." for path in files if not path.stat().st_size]
+    if unread:
+        names = ", ".join(path.name for path in unread[:5]) + ", ..." * (len(unread) > 5)
+        warnings.append(
+            f"Files not read, being neither JSON nor Parquet: {len(unread):,} ({names})."
+        )
     if not report.rows_written:
         warnings.append("Every row was rejected.")
     if count := report.rows_with_misnamed_replies:

@@ -25,8 +25,8 @@ FORMAT_VERSION = 1
 JOB_FOLDER = "__job__"
 REJECTS_FILE = Path(JOB_FOLDER, "rejects.jsonl")
 _TOKENS_PER_ROW_GROUP = 1 << 20
-# Ids compress better and faster with no dictionary.
-_PARQUET_SETTINGS = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
+# Writing is the job's largest cost, and a dictionary or zstd would add a third to it.
+_PARQUET_SETTINGS = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
 _CHANGES = {
     "format_version": "another version of the output format",
     "versions": "another version of hf-tokenizers or pyarrow",  # Either may move a shard's bounds.
@@ -44,6 +44,17 @@ def describe_input(path: Path) -> dict[str, Any]:
             return {"name": path.name, "bytes": stream.tell(), "sha256": digest}
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error}") from None
+
+
+def _forbid_nulls(table: pa.Table) -> pa.Table:
+    """Parquet would otherwise record for each id that it is not null."""
+
+    def require(field: pa.Field) -> pa.Field:
+        if pa.types.is_list(field.type):
+            field = field.with_type(pa.list_(require(field.type.value_field)))
+        return field.with_nullable(False)
+
+    return table.cast(pa.schema(map(require, table.schema)))
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,7 @@ class Output:
         if table is not None:
             with self._replace(self._shard(index)) as stream:
                 rows = max(1, len(table) * _TOKENS_PER_ROW_GROUP // counts.tokens)
+                table = _forbid_nulls(table)
                 pq.write_table(table, stream, row_group_size=rows, **_PARQUET_SETTINGS)
         if rejects:
             with self._replace(self._rejects(index)) as stream:
@@ -101,6 +113,12 @@ class Output:
         self._write_json(self._receipt(index), vars(counts), indent=None)
 
     def finish(self, shard_count: int, report: Report) -> None:
+        for index in range(shard_count):
+            if self.read_receipt(index) is None:
+                raise ValueError(
+                    f"Shard {index} was encoded, but is not in {self.folder}. Check that every "
+                    "worker sees this same folder, and run the command again."
+                )
         if report.rows_rejected:
             with self._replace(self.folder / REJECTS_FILE) as stream:
                 for path in filter(Path.exists, map(self._rejects, range(shard_count))):
@@ -114,13 +132,17 @@ class Output:
 
     def _check_same_job(self, job: dict[str, Any]) -> None:
         saved = self._read_manifest()
+        saved.setdefault("options", {})
+        if not saved.get("complete") and job["options"]["on_error"] == "skip":
+            # The shards that a job finished before it stopped at a bad row hold no bad row.
+            saved["options"]["on_error"] = "skip"
         changed = [key for key in _CHANGES if saved.get(key) != job[key]]
         # A job that stopped before its first shard, at a bad row perhaps, has left nothing to mix.
         has_work = any(self.folder.glob("part-*")) or any(self._receipt(0).parent.glob("*"))
         if changed and has_work:
             what = _CHANGES[changed[0]]
             if changed[0] == "options":
-                old = saved.get("options", {})
+                old = saved["options"]
                 names = [name for name, value in job["options"].items() if old.get(name) != value]
                 what += f" ({', '.join(f'{name}={old.get(name)!r}' for name in names)})"
             raise ValueError(

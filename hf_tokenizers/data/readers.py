@@ -67,8 +67,10 @@ def _read_records(path: Path, column: str | None) -> Iterator[Record]:
 
 
 def _parse_row(record: Record, fields: dict[str, Any], parser: RowParser) -> Row:
-    if messages := parser.parse_messages(fields):
-        return Row(record.location, messages)
+    if chat := parser.parse_chat(fields):
+        messages, system = chat
+        opening = [{"role": "system", "content": system}] if system else []
+        return Row(record.location, opening + messages)
     if "blocks" in fields:
         return Row(record.location, None, *parse_blocks(fields))
     raise describe_unknown_shape(fields)

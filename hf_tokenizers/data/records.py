@@ -13,7 +13,7 @@ from .files import get_suffix, is_gzip, open_bytes, open_text
 from .rows import TOO_DEEP, RowError, is_known_column
 
 MAX_ROW_BYTES = 64 << 20
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 256 << 10  # Small enough for its rows and ids to stay in the processor's cache.
 _HEAD_CHARACTERS = 1 << 20
 _PARQUET_BATCH_ROWS = 256
 _TOO_LARGE = "the row is over 64 MiB. Split it or leave it out."
@@ -105,19 +105,24 @@ Piece = Lines | Records | Table
 
 
 def read_pieces(path: Path, column: str | None = None) -> Iterator[Piece]:
-    """Stream a file as pieces of about a megabyte. Raises ValueError if it cannot be cut up."""
+    """Stream a file as small pieces. Raises ValueError if it cannot be cut up."""
     if get_suffix(path) == ".parquet":
         return _cut_parquet(path, column)
     with open_text(path, errors="replace") as stream:
         head = stream.read(_HEAD_CHARACTERS).lstrip()
-    if head.startswith("[") and not _is_message(_peek(head[1:])):
-        return _cut_values(path, in_array=True)
-    first_line = head.partition("\n")[0].strip()
-    if get_suffix(path) == ".json":
-        spans_lines = first_line.startswith(("{", "[")) and _peek(first_line) is None
-    else:
-        spans_lines = first_line in ("{", "[")
-    return _cut_values(path, in_array=False) if spans_lines else _cut_lines(path)
+    first_line, _, rest = head.partition("\n")
+    first_line, second_line = first_line.strip(), rest.lstrip("\n").partition("\n")[0]
+    first_item = _peek(head[1:]) if head.startswith("[") else None
+    in_array = head.startswith("[") and not _is_message(first_item)
+    if first_line in ("{", "[") or (in_array and first_item is not None):
+        return _cut_values(path, in_array=in_array)
+    spans_lines = first_line.startswith(("{", "[")) and _peek(first_line) is None
+    # The second line tells a first row that is bad from one that goes on.
+    if _is_whole_row(second_line) and not (spans_lines and _peek(head)):
+        return _cut_lines(path)
+    if in_array or (spans_lines and get_suffix(path) == ".json"):
+        return _cut_values(path, in_array=in_array)
+    return _cut_lines(path)
 
 
 def _peek(text: str) -> Any:
@@ -135,6 +140,16 @@ def _is_message(value: Any) -> bool:
         and ("content" in value or "value" in value)
         and not any(map(is_known_column, value))
     )
+
+
+def _is_whole_row(line: str) -> bool:
+    try:
+        value = _DECODER.decode(line)
+    except (ValueError, RecursionError):
+        return False
+    if line.startswith("["):
+        return bool(value) and _is_message(value[0])
+    return line.startswith("{") and any(map(is_known_column, value))
 
 
 def _describe_json_error(error: ValueError) -> str:

@@ -22,6 +22,7 @@ _TOOL_ROLES = {
     *("tool", "tool_call", "tool_response", "ipython", "observation"),
     *("function", "function_call", "function_response"),
 }
+_PLAIN_ROLES = {"system", "user", "assistant"}
 _ROLES = {
     "system": "system",
     **dict.fromkeys(("user", "human"), "user"),
@@ -54,9 +55,9 @@ class RowParser:
             return {"messages": row}
         if not isinstance(row, dict):
             raise _wrong_type("a row", "an object", row)
-        fields = _drop_nulls(row)
         if self._column is None:
-            return fields
+            return row if len(row) == 1 and row.get("messages") else _drop_nulls(row)
+        fields = _drop_nulls(row)
         chosen = fields.pop(self._column.lower(), None)
         chosen = row.get(self._column, chosen)
         if chosen is None:
@@ -69,34 +70,39 @@ class RowParser:
             name = "text" if isinstance(chosen, str) else "messages"
         return {**fields, name: chosen}
 
-    def parse_messages(self, fields: dict[str, Any]) -> list[Message] | None:
-        """The row's chat, or None if it holds none."""
+    def parse_chat(self, fields: dict[str, Any]) -> tuple[list[Message], str | None] | None:
+        """The row's messages and the text to put before them, or None if it holds no chat.
+
+        The two stay apart so that an error numbers the messages as the file does.
+        """
         turns = _find_turns(fields)
         if turns is None:
             return None
         if not turns:
             raise RowError("no messages", "the chat has no messages.")
-        messages = [self._parse_message(turn, number) for number, turn in enumerate(turns, 1)]
+        messages = turns
+        if not _are_plain(turns):
+            messages = [self._parse_message(turn, number) for number, turn in enumerate(turns, 1)]
         if len(fields) == 1:
-            return messages
+            return messages, None
         _check_depth(value for value in fields.values() if value is not turns)
         for name in _TOOL_COLUMNS:
             if fields.get(name) and fields[name] not in ("[]", "null"):
                 raise _tool_error(f"the row has {name!r}")
         if system := _get_text(fields, "system", default=""):
             if messages[0]["role"] != "system":
-                messages.insert(0, {"role": "system", "content": system})
-            elif messages[0]["content"] != system:
+                return messages, system
+            if messages[0]["content"] != system:
                 problem = "the 'system' column and message 1 give different system texts. Keep one."
                 raise RowError("two system texts", problem)
-        return messages
+        return messages, None
 
     def _parse_message(self, turn: Any, number: int) -> Message:
         if not isinstance(turn, dict):
             raise _wrong_type(f"message {number}", "an object", turn)
-        role, content = turn.get("role"), turn.get("content")
-        if len(turn) == 2 and role in ("user", "assistant", "system") and type(content) is str:
-            return turn
+        role, content = turn.get("from"), turn.get("value")
+        if len(turn) == 2 and type(role) is type(content) is str and role in self._roles:
+            return {"role": self._roles[role], "content": content}
 
         _check_depth(turn.values())
         extras = _drop_nulls(turn)
@@ -148,6 +154,21 @@ def describe_unknown_shape(fields: dict[str, Any]) -> RowError:
         "'completion', 'instruction' with 'output', or 'blocks'. Name the column that holds its "
         "list of messages with --column.",
     )
+
+
+def _are_plain(turns: list[Any]) -> bool:
+    """Most chats need no rewriting."""
+    try:
+        for turn in turns:
+            if (
+                turn["role"] not in _PLAIN_ROLES
+                or type(turn["content"]) is not str
+                or len(turn) > 2
+            ):
+                return False
+    except (KeyError, TypeError):
+        return False
+    return True
 
 
 def _find_turns(fields: dict[str, Any]) -> list[Any] | None:

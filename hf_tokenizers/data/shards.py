@@ -1,9 +1,11 @@
 """Shards, the unit of work. They follow from the input alone, never from who encodes them."""
 
+import gc
 import hashlib
 import json
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,7 @@ from .report import Counts
 from .tables import BlockTables, ChatTables, Options, Rejection, takes_blocks
 from .workers import limit_threads
 
-SHARD_BYTES = 16 << 20
+SHARD_BYTES = 8 << 20
 # Packing leaves about half a row empty in each shard, so a shard should fill a hundred or so.
 _PACKED_BYTES_PER_POSITION = 400
 _MAX_SHARD_BYTES = 256 << 20
@@ -86,6 +88,19 @@ def encode_shard(job: Job, shard: Shard) -> tuple[Shard, Counts]:
     return Shard(shard.index, [], shard.size, shard.position), counts
 
 
+@contextmanager
+def _pause_garbage_collection() -> Iterator[None]:
+    """Parsed rows hold no cycles, but their number would set off one collection after another."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_pause_garbage_collection()
 def _encode(job: Job, shard: Shard) -> Counts:
     tokenizer, options = _get_tokenizer(job), job.options
     tokenizer.vocabulary.text_encoder.expect(shard.size)

@@ -83,8 +83,9 @@ class ChatTables:
 
     def _plan(self, record: Record) -> Any:
         fields = self._parser.get_fields(record.load())
-        if messages := self._parser.parse_messages(fields):
-            return self._encoder.plan(messages, self._options.train_on)
+        if chat := self._parser.parse_chat(fields):
+            messages, system = chat
+            return self._encoder.plan(messages, self._options.train_on, system)
         if "blocks" in fields:
             raise RowError("not a chat", "the row holds blocks, which only pulpie can encode.")
         raise describe_unknown_shape(fields)

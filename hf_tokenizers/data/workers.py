@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from collections import deque
@@ -25,7 +26,9 @@ def count_cores() -> int:
 
 def limit_threads() -> None:
     """There is a worker for each core, so the engines must not start a thread for each as well."""
-    os.environ.update(RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+    os.environ.update(
+        RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1", TOKENIZERS_PARALLELISM="false"
+    )
 
 
 def map_in_order(
@@ -63,6 +66,7 @@ def _open_pool(workers: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
 
 def _prepare_process() -> None:
     limit_threads()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

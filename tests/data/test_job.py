@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 from pathlib import Path
 
 import pyarrow as pa
@@ -116,6 +117,90 @@ def test_skipped_rows_are_kept_with_their_reasons(tmp_path, encode, small_shards
     assert report.rejected_by_cause == {cause: 1 for _, cause in bad.values()}
 
 
+@pytest.mark.parametrize("system", [None, "Be brief."])
+def test_messages_are_numbered_as_in_the_file(encode, system):
+    turns = [{"from": "human", "value": "Hi"}, {"from": "narrator", "value": "Then"}]
+    with pytest.raises(ValueError, match=r"line 1: message 2: .*'narrator'"):
+        encode([{"system": system, "conversations": turns}])
+
+
+@pytest.mark.parametrize("family", ["velqora", "gpt", "gemma3", "llama3", "fish"])
+@pytest.mark.parametrize("train_on", ["last", "all"])
+def test_a_system_column_is_a_first_message(encode, family, train_on):
+    messages, system = chat("long " * 100, "A", "Q", "A"), {"role": "system", "content": " Be. "}
+    rows = [{"system": system["content"], "messages": messages}, [system, *messages]]
+    (first, second), _ = encode(rows, family, train_on=train_on)
+    assert first == second
+
+
+def test_a_bom_crlf_blank_lines_and_indentation_change_no_id(tmp_path, repo):
+    rows = [{"messages": messages} for messages in make_chats(2)]
+    lines = list(map(json.dumps, rows))
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    (tmp_path / "b.jsonl").write_bytes("\r\n\r\n".join(["", *lines, ""]).encode("utf-8-sig"))
+    (tmp_path / "c.json").write_text(json.dumps(rows, indent=2))
+    encode_dataset(repo, [tmp_path], out=tmp_path / "out")
+    output = read_output(tmp_path / "out")
+    assert len(output) == 6 and output == output[:2] * 3
+    (tmp_path / "a.jsonl").write_text(f"{lines[0]}\n{lines[1][:-1]}")
+    with pytest.raises(ValueError, match=r"a\.jsonl, line 2: broken JSON"):
+        encode_dataset(repo, [tmp_path / "a.jsonl"])
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+@pytest.mark.parametrize("first", ['{"messages": [', '[{"role": "user"', "[]", "[" * 5000], ids=len)
+@pytest.mark.parametrize("row", [chat("Q", "A"), {"messages": chat("Q", "A")}])
+def test_a_bad_first_line_costs_one_row(tmp_path, repo, name, first, row):
+    (tmp_path / name).write_text("\n".join([first, json.dumps(row), json.dumps(row)]))
+    report = encode_dataset(repo, [tmp_path], on_error="skip")
+    assert (report.rows_written, report.rows_rejected) == (2, 1)
+
+
+@pytest.mark.parametrize("family", ["gemma3", "fish", "pulpie"])
+def test_rows_of_any_shape_are_written_or_rejected(encode, family):
+    random_ = random.Random(0)
+    scraps = [None, True, 0, -1, 1.5, 2**70, "", "user", "tool", "<think>", "\ud800", [], [[]], {}]
+    keys = [
+        "system",
+        "tools",
+        "history",
+        "role",
+        "weight",
+        "modality",
+        "thinking",
+        "type",
+        "labels",
+    ]
+    parts = [{"type": "text", "text": "A"}, {"type": "codes", "codes": [[1]] * 10}]
+    shapes = [
+        {"messages": chat("Q", parts)},
+        {"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": parts[:1]}]},
+        {"system": "S", "prompt": chat("Q"), "completion": "A"},
+        {"instruction": "Q", "input": "x", "output": "A", "history": [["q", "a"]]},
+        {"blocks": ["a", "b"], "labels": [0, 1]},
+    ]
+
+    def damage(value):
+        if random_.random() < 0.04:
+            return random_.choice(scraps)
+        if isinstance(value, dict):
+            extra = {random_.choice(keys): random_.choice(scraps)} if random_.random() < 0.2 else {}
+            return {key: damage(each) for key, each in value.items()} | extra
+        return list(map(damage, value)) if isinstance(value, list) else value
+
+    rows = [damage(random_.choice(shapes)) for _ in range(3000)]
+    output, report = encode(rows, family, on_error="skip")
+    rejects = Path(report.rejects_file).read_bytes().splitlines()
+    assert output and len(output) + len(rejects) == report.rows_read == 3000
+
+
+def test_the_command_prints_its_report_as_json(tmp_path, repo, chats_file, run_command):
+    options = ["--out", tmp_path / "out", "--pack", "--max-length", 512, "--json"]
+    result = run_command("encode", repo, chats_file, *options, FORCE_COLOR="1", TERM="xterm")
+    assert json.loads(result.stdout)["output_rows"] == len(read_output(tmp_path / "out"))
+    assert "Encoding" in result.stderr
+
+
 def test_a_check_writes_nothing_and_counts_the_same(tmp_path, repo, chats_file, capfd):
     checked = encode_dataset(repo, [chats_file], progress=True).to_dict()
     assert list(tmp_path.iterdir()) == [chats_file]
@@ -194,6 +279,13 @@ def test_fish_codes_are_cut_with_their_reply_and_must_be_whole(encode, demo_toke
 def test_bad_options(encode, options, problem):
     with pytest.raises(ValueError, match=problem):
         encode([chat("Q", "A")], **options)
+
+
+def test_files_of_other_types_do_not_pass_unnoticed(tmp_path, repo, chats_file):
+    (tmp_path / "more.csv").write_text("prompt,completion")
+    for source in (tmp_path, tmp_path / "*"):
+        (warning,) = encode_dataset(repo, [source]).warnings
+        assert "not read" in warning and "more.csv" in warning
 
 
 def test_empty_files_do_not_pass_unnoticed(tmp_path, repo, chats_file):

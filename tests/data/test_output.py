@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from hf_tokenizers.data.job import encode_dataset
+from hf_tokenizers.data.output import Output
 from tests.data.samples import chat, make_chats, read_files, read_output, write_jsonl
 
 
@@ -85,6 +86,24 @@ def test_a_job_that_wrote_nothing_can_start_again_with_other_options(tmp_path, r
         encode_dataset(repo, [path], out=tmp_path / "out")
     encode_dataset(repo, [path], out=tmp_path / "out", on_error="skip")
     assert len(read_output(tmp_path / "out")) == 1
+
+
+def test_a_job_that_stopped_at_a_bad_row_can_go_on_by_skipping(tmp_path, repo, small_shards):
+    path = write_jsonl(tmp_path / "a.jsonl", [*make_chats(200), chat("No reply")])
+    with pytest.raises(ValueError, match="--on-error skip"):
+        encode_dataset(repo, [path], out=tmp_path / "out")
+    assert any(tmp_path.glob("out/*.parquet"))
+    for name in ("out", "whole"):
+        encode_dataset(repo, [path], out=tmp_path / name, on_error="skip")
+    assert read_files(tmp_path / "out") == read_files(tmp_path / "whole")
+    with pytest.raises(ValueError, match="other options"):
+        encode_dataset(repo, [path], out=tmp_path / "out")
+
+
+def test_a_job_is_not_complete_if_a_shard_went_elsewhere(tmp_path, repo, chats_file, monkeypatch):
+    monkeypatch.setattr(Output, "write_shard", lambda *_: None)  # A worker's own disk.
+    with pytest.raises(ValueError, match="Shard 0 was encoded, but is not in"):
+        encode_dataset(repo, [chats_file], out=tmp_path / "out")
 
 
 def test_other_peoples_files_are_left_alone(tmp_path, repo, chats_file):

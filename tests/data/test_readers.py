@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import random
 import subprocess
 import sys
@@ -50,6 +51,11 @@ def test_every_way_to_save_json_gives_the_same_chats(tmp_path, piece_bytes, text
 
 def test_an_array_of_messages_is_one_chat(tmp_path):
     (tmp_path / "chat.json").write_text(json.dumps(CHATS[0], indent=1))
+    assert read_chats(tmp_path) == CHATS[:1]
+
+
+def test_one_row_may_have_its_messages_on_a_line_of_their_own(tmp_path):
+    (tmp_path / "chat.json").write_text(f'{{"messages":\n{json.dumps(CHATS[0])}\n}}')
     assert read_chats(tmp_path) == CHATS[:1]
 
 
@@ -177,6 +183,21 @@ def test_folders_and_globs_are_sorted_and_leave_out_side_files(tmp_path):
         write_jsonl(tmp_path / name, [chat(name)])
     assert read_chats(tmp_path) == [chat("a/z.jsonl"), chat("b.jsonl")]
     assert read_chats(tmp_path / "b*", tmp_path / "a/**") == [chat("b.jsonl"), chat("a/z.jsonl")]
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name in ("data", "elsewhere"):
+        (tmp_path / name).mkdir()
+        write_jsonl(tmp_path / name / "a.jsonl", [chat(name)])
+    (tmp_path / "data/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/loop").symlink_to(tmp_path / "data")
+    assert read_chats(tmp_path / "data") == [chat("data"), chat("elsewhere")]
+
+
+def test_a_pipe_is_refused_since_files_are_read_twice(tmp_path):
+    os.mkfifo(tmp_path / "a.jsonl")
+    with pytest.raises(ValueError, match="not a regular file"):
+        read_chats(tmp_path / "a.jsonl")
 
 
 @pytest.mark.parametrize(

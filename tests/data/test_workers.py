@@ -1,5 +1,6 @@
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
@@ -56,7 +57,7 @@ def test_a_cluster_gives_the_local_output(tmp_path, repo, small_shards, monkeypa
     def kill_a_worker_part_way():
         while len(list(tmp_path.glob("killed/*.parquet"))) < 5 and not finished.is_set():
             time.sleep(0.005)
-        cluster.workers[0].process.process.kill()
+        os.kill(cluster.workers[0].pid, signal.SIGKILL)
         shards_at_kill.append(len(list(tmp_path.glob("killed/*.parquet"))))
 
     with LocalCluster(
