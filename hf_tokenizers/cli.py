@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,6 +26,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 console = Console(highlight=False)
+_USER_ERRORS = (OSError, TypeError, ValueError)
+_DEMO_FAMILIES = ("velqora", "gpt", "gemma3", "fish", "pulpie")
 
 Repo = Annotated[str, Argument(metavar="REPO", help="A built repo: a folder or a Hub id.")]
 Column = Annotated[str | None, Option(help="The column that holds the messages or blocks.")]
@@ -34,6 +37,8 @@ Demo = Annotated[bool, Option("--demo", help="Make a small vocabulary on the spo
 Force = Annotated[bool, Option("--force", help="Change existing ids, or replace a template.")]
 Public = Annotated[bool, Option("--public", help="Make a new repo public, not private.")]
 DryRun = Annotated[bool, Option("--dry-run", help="List what a push would change.")]
+CreatePr = Annotated[bool, Option("--create-pr", help="Open a pull request.")]
+Branch = Annotated[str | None, Option(help="The branch to commit to, made if it is missing.")]
 Trust = Annotated[
     bool,
     Option("--trust-remote-code", help="Run the repo's code even if it is not this package's."),
@@ -75,7 +80,7 @@ def build(
     from .publishing.recipes import find_recipe
 
     chosen = find_recipe(recipe)
-    with Console(stderr=True).status(as_text(f"Building {chosen.name}")):
+    with _waiting(f"Building {chosen.name}"):
         built = build_repo(
             chosen, source=source, revision=revision, demo=demo, out=out, force=force, verify=verify
         )
@@ -96,7 +101,7 @@ def verify(
     from .publishing.display import print_verification
     from .publishing.verification import verify_repo
 
-    with Console(stderr=True).status("Verifying"):
+    with _waiting("Verifying"):
         result = verify_repo(
             repo,
             chats=chats or (),
@@ -115,23 +120,27 @@ def push(
     public: Public = False,
     force: Force = False,
     dry_run: DryRun = False,
-    create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request.")] = False,
-    revision: Annotated[str | None, Option(help="The branch to commit to.")] = None,
+    create_pr: CreatePr = False,
+    revision: Branch = None,
     trust_remote_code: Trust = False,
 ) -> None:
     """Verify a repo, then push it to the Hub in one commit."""
-    from .publishing.push import print_push, push_repo
+    from .publishing.display import print_push, print_verification
+    from .publishing.push import push_repo
 
-    pushed = push_repo(
-        folder,
-        repo_id,
-        public=public,
-        force=force,
-        dry_run=dry_run,
-        create_pr=create_pr,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-    )
+    with _waiting(f"Verifying, then pushing to {repo_id}"):
+        pushed = push_repo(
+            folder,
+            repo_id,
+            public=public,
+            force=force,
+            dry_run=dry_run,
+            create_pr=create_pr,
+            revision=revision,
+            trust_remote_code=trust_remote_code,
+        )
+    if pushed.verification:
+        print_verification(pushed.verification, console)
     print_push(pushed, console)
 
 
@@ -199,62 +208,88 @@ def encode(
 
 def run_publish(folder: Path) -> None:
     """The command behind `scripts/publish.py`, for the recipes in `folder`."""
-    script = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    script = typer.Typer(
+        add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
 
     @script.command()
     def publish(
-        names: Annotated[list[str] | None, Argument(help="Default: every recipe.")] = None,
+        names: Annotated[list[str] | None, Argument(help="Default: all with a source.")] = None,
         demo: Demo = False,
         owner: Annotated[str | None, Option("--push", help="Push each to OWNER/NAME.")] = None,
         public: Public = False,
         dry_run: DryRun = False,
         force: Force = False,
+        create_pr: CreatePr = False,
+        revision: Branch = None,
     ) -> None:
         """Build and verify recipes. --demo alone builds all five families."""
         from .publishing.build import build_repo
-        from .publishing.display import print_builds
-        from .publishing.push import print_push, push_repo
+        from .publishing.display import print_builds, print_push
+        from .publishing.push import push_repo, require_token
 
-        if owner is None and (public or dry_run):
-            raise ValueError("--public and --dry-run need --push OWNER")
+        if owner is not None:
+            require_token()
+        elif public or dry_run or create_pr or revision:
+            raise ValueError("--public, --dry-run, --create-pr and --revision need --push OWNER")
         builds, failures = [], []
         for recipe in _choose_recipes(names, demo, folder):
             try:
-                with Console(stderr=True).status(as_text(f"Building {recipe.name}")):
+                with _waiting(f"Building {recipe.name}"):
                     builds.append(build_repo(recipe, demo=demo, out_parent=folder, force=force))
-            except (OSError, ValueError) as error:
+            except _USER_ERRORS as error:
                 failures.append(f"{recipe.name}: {error}")
         print_builds(builds, console)
         if failures:
             raise ValueError("\n".join(failures + ["Nothing was pushed."] * bool(owner)))
-        for built in builds if owner else ():
-            repo_id = f"{owner}/{built.name}"
-            pushed = push_repo(built.folder, repo_id, public=public, force=force, dry_run=dry_run)
+        for built in builds if owner is not None else ():
+            with _waiting(f"Pushing {built.name}"):
+                pushed = push_repo(
+                    built.folder,
+                    f"{owner}/{built.name}",
+                    public=public,
+                    force=force,
+                    dry_run=dry_run,
+                    create_pr=create_pr,
+                    revision=revision,
+                    verify=False,  # The build has just done so.
+                )
             print_push(pushed, console)
 
     _run(script)
 
 
 def _choose_recipes(names: list[str] | None, demo: bool, folder: Path) -> list["Recipe"]:
-    from .publishing.recipes import find_recipe
+    from .publishing.recipes import find_recipe, read_recipe
 
-    everything = ["velqora", "gpt", "gemma3", "fish", "pulpie"]
-    if not demo:
-        everything = [str(file) for file in sorted(folder.glob("*.toml"))]
-    return [find_recipe(name, folder) for name in names or everything]
+    if names or demo:
+        return [find_recipe(name, folder) for name in names or _DEMO_FAMILIES]
+    recipes = [read_recipe(file) for file in sorted(folder.glob("*.toml"))]
+    if waiting := [recipe.name for recipe in recipes if recipe.source is None]:
+        _say(f"Left out until their recipes name a `source`: {', '.join(waiting)}.")
+    return [recipe for recipe in recipes if recipe.source is not None]
+
+
+def _waiting(task: str) -> AbstractContextManager[object]:
+    return Console(stderr=True).status(as_text(task))
 
 
 def _say(line: str) -> None:
     console.print(as_text(line), soft_wrap=True)
 
 
-def _run(command: Callable[[], object]) -> None:
+def _quieten_libraries() -> None:
     # No command needs PyTorch, which takes seconds to import, nor advice on its absence.
     vars(sys)["modules"].setdefault("torch", None)
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # They would break into ours.
+
+
+def _run(command: Callable[[], object]) -> None:
+    _quieten_libraries()
     try:
         command()
-    except (OSError, TypeError, ValueError) as error:
+    except _USER_ERRORS as error:
         for line in f"Error: {error}".split("\n"):
             Console(stderr=True).print(as_text(line), soft_wrap=True)
         sys.exit(1)

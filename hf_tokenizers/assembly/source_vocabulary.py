@@ -12,10 +12,22 @@ from .sentencepiece_comparison import find_difference
 from .sentencepiece_conversion import InexactConversionError, convert_sentencepiece
 from .sentencepiece_model import Piece, describe_losses, has_dummy_prefix, parse_model
 from .sources import Source
-from .tokenizer_files import CONFIG, SENTENCEPIECE_FILES, TOKENIZER_JSON, read_file, read_json
+from .tokenizer_files import (
+    CONFIG,
+    SENTENCEPIECE_FILES,
+    TOKENIZER_JSON,
+    blaming,
+    read_added_tokens,
+    read_file,
+    read_json,
+)
 
 SPECIAL_NAMES = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
-_KEPT_SETTINGS = ("model_max_length", "padding_side", "truncation_side", "processor_class")
+_KEPT_SETTINGS: dict[str, Any] = {
+    "model_max_length": int | float,
+    **dict.fromkeys(("padding_side", "truncation_side", "processor_class"), str),
+}
+_SIDES = ("left", "right")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -36,11 +48,9 @@ def read_tokenizer_json(source: Source) -> SourceVocabulary:
         backend = Tokenizer.from_str(content.decode("utf-8-sig"))
     except Exception as error:  # `tokenizers` raises nothing narrower.
         raise ValueError(f"{file} is not a {TOKENIZER_JSON}: {error}") from None
-    try:
+    with blaming(source.folder / CONFIG):
         config = _read_config(source.folder)
         _add_config_tokens(backend, source.folder, config)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError(f"{source.folder / CONFIG} has a malformed token: {error}") from None
     return SourceVocabulary(backend, config, sha256(content).hexdigest())
 
 
@@ -56,16 +66,19 @@ def read_sentencepiece(
         raise ValueError(f"{file}: {error}") from None
     ids = {piece.piece: token_id for token_id, piece in enumerate(pieces)}
     stored = read_json(source.folder / CONFIG)
-    for token_id, token in stored.get("added_tokens_decoder", {}).items():
-        if token["content"] not in ids:
+    with blaming(source.folder / CONFIG):
+        config = _read_config(source.folder)
+    added = [token["content"] for token in read_added_tokens(source.folder).values()]
+    for token in (*added, *_list_named_tokens(config)):
+        if token not in ids:
             raise ValueError(
-                f"{source.folder / CONFIG} adds {token['content']!r} as id {token_id}, which "
-                f"{file.name} lacks; a gpt vocabulary must hold all of its tokens"
+                f"the config files in {source.folder} add {token!r}, which {file.name} lacks; a "
+                "gpt vocabulary must hold all of its tokens"
             )
-    config = _read_config(source.folder)
     for name, marker in markers.items():
         found = stored.get(name, ids.get(marker)) if isinstance(marker, str) else marker
-        if found not in range(len(pieces)) or pieces[found].type in (Piece.NORMAL, Piece.BYTE):
+        is_id = type(found) is int and 0 <= found < len(pieces)
+        if not is_id or pieces[found].type in (Piece.NORMAL, Piece.BYTE):
             raise ValueError(
                 f"{file} has no control or user-defined symbol {marker!r}; give the marker's id as "
                 f"`{name}` under [options] in a recipe"
@@ -107,9 +120,15 @@ def _read_config(folder: Path) -> dict[str, Any]:
     if "added_tokens_decoder" not in stored:  # Only then does transformers read the older file.
         stored |= read_json(folder / "special_tokens_map.json")
     config = {name: stored[name] for name in _KEPT_SETTINGS if stored.get(name) is not None}
+    for name, value in config.items():
+        is_side = name.endswith("_side")
+        if not isinstance(value, _KEPT_SETTINGS[name]) or (is_side and value not in _SIDES):
+            raise TypeError(f"{name} cannot be {value!r:.60}")
     config |= {name: _spell(stored[name]) for name in SPECIAL_NAMES if stored.get(name)}
     extra = stored.get("extra_special_tokens") or stored.get("model_specific_special_tokens") or {}
     listed = stored.get("additional_special_tokens") or []
+    if not isinstance(listed, list):
+        raise TypeError("additional_special_tokens must be a list")
     if isinstance(extra, list):
         listed, extra = extra + listed, {}
     if extra:
@@ -120,21 +139,26 @@ def _read_config(folder: Path) -> dict[str, Any]:
 
 
 def _spell(token: Any) -> str:
-    return token if isinstance(token, str) else token["content"]
+    spelling = token["content"] if isinstance(token, dict) else token
+    if not (spelling and isinstance(spelling, str)):
+        raise TypeError(f"{token!r:.60} is not a token")
+    return spelling
+
+
+def _list_named_tokens(config: dict[str, Any]) -> list[str]:
+    named = [config[name] for name in SPECIAL_NAMES if name in config]
+    named += config.get("extra_special_tokens", {}).values()
+    return named + config.get("additional_special_tokens", [])
 
 
 def _add_config_tokens(backend: Tokenizer, folder: Path, config: dict[str, Any]) -> None:
     """Add the tokens that only the config files know of."""
-    described = read_json(folder / CONFIG).get("added_tokens_decoder") or {
-        token_id: {"content": token}
-        for token, token_id in read_json(folder / "added_tokens.json").items()
-    }
     present = {token.content for token in backend.get_added_tokens_decoder().values()}
-    for token_id, token in sorted(described.items(), key=lambda item: int(item[0])):
+    for token_id, token in read_added_tokens(folder).items():
         if token["content"] not in present:
             flags = {flag: token[flag] for flag in _FLAGS if flag in token}
             backend.add_tokens([AddedToken(token["content"], **flags)])
-        if backend.token_to_id(token["content"]) != int(token_id):
+        if backend.token_to_id(token["content"]) != token_id:
             raise ValueError(
                 f"the config files in {folder} give {token['content']!r} the id {token_id}, but "
                 f"the vocabulary gives it {backend.token_to_id(token['content'])}; mend one of them"
@@ -142,7 +166,4 @@ def _add_config_tokens(backend: Tokenizer, folder: Path, config: dict[str, Any])
     special = {
         token.content for token in backend.get_added_tokens_decoder().values() if token.special
     }
-    named = [config[name] for name in SPECIAL_NAMES if name in config]
-    named += config.get("extra_special_tokens", {}).values()
-    named += config.get("additional_special_tokens", [])
-    backend.add_special_tokens([token for token in named if token not in special])
+    backend.add_special_tokens([t for t in _list_named_tokens(config) if t not in special])

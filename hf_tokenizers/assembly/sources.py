@@ -1,5 +1,6 @@
 """Finding a tokenizer's files: a file, a folder, the Hub's cache or the Hub."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,10 @@ class Source:
     revision: str | None = None
 
 
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name)) and "--" not in name and ".." not in name
+
+
 def find_source(
     source: str | Path,
     revision: str | None = None,
@@ -28,14 +33,18 @@ def find_source(
     patterns: tuple[str, ...] = SOURCE_PATTERNS,
 ) -> Source:
     """Only files that match `patterns` are downloaded, and nothing for what looks like a path."""
-    path = Path(source).expanduser()
-    if path.exists():
+    path = Path(os.path.expanduser(source))
+    if source and os.path.exists(path):
+        if revision is not None:
+            raise ValueError(f"{source} is on this machine; only a Hub id takes a revision")
         return Source(path) if path.is_dir() else Source(path.parent, path)
-    if local_dir is not None and _holds_tokenizer(Path(local_dir)):
-        return Source(Path(local_dir))
-    if not isinstance(source, str) or not _HUB_ID.fullmatch(source):
+    if not isinstance(source, str) or not is_hub_id(source):
         raise ValueError(f"{source}: no such file or folder (a Hub id looks like owner/name)")
-    if prefer_cache and local_dir is None:
+    if local_dir is not None:
+        local_dir = Path(local_dir).expanduser()
+        if revision is None and _holds_tokenizer(local_dir):
+            return Source(local_dir)
+    elif prefer_cache:
         cached = try_to_load_from_cache(source, CONFIG, revision=revision)
         if isinstance(cached, str) and _holds_tokenizer(folder := Path(cached).parent):
             return Source(folder, None, source, folder.name)
@@ -53,9 +62,8 @@ def _holds_tokenizer(folder: Path) -> bool:
 
 
 def _download(
-    repo: str, revision: str | None, local_dir: str | Path | None, patterns: tuple[str, ...]
+    repo: str, revision: str | None, local_dir: Path | None, patterns: tuple[str, ...]
 ) -> Path:
-    way_out = "or download its tokenizer files and give their folder as the source"
     try:
         return Path(
             snapshot_download(
@@ -63,13 +71,17 @@ def _download(
             )
         )
     except errors.GatedRepoError:
-        problem = f"is gated; accept its licence at https://huggingface.co/{repo} and run"
-        problem += " `hf auth login`,"
+        problem = "is gated; accept its licence on its Hub page and run `hf auth login`,"
+    except errors.RepositoryNotFoundError:
+        problem = "is not on the Hub, or is private; check the name, run `hf auth login`,"
     except errors.RevisionNotFoundError:
         problem = f"has no revision {revision!r}; check its spelling,"
-    except (errors.HfHubHTTPError, errors.EntryNotFoundError, OSError) as error:
+    except Exception as error:  # The client's transport errors have no base of its own.
         problem = (
-            f"could not be fetched from the Hub ({type(error).__name__}); check the name and the "
-            "connection; if it is private or gated, get access and run `hf auth login`;"
+            f"could not be fetched from the Hub ({type(error).__name__}); check the name, the "
+            "connection and HF_HUB_OFFLINE; if it is private or gated, get access and run "
+            "`hf auth login`;"
         )
-    raise ValueError(f"{repo} {problem} {way_out}")
+    raise ValueError(
+        f"{repo} {problem} or download its tokenizer files and give their folder as the source"
+    )

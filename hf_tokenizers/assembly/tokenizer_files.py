@@ -1,6 +1,8 @@
 """The names of a tokenizer's files, and reading them with errors that say what is wrong."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,8 @@ def read_file(path: Path) -> bytes:
         raise ValueError(f"{path} holds a Git LFS pointer, not the file; run `git lfs pull`")
     if start.startswith((b"<!doctype", b"<html", b"<head", b"<body")):
         raise ValueError(f"{path} holds an HTML page, not the file; download the raw file")
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise ValueError(f"{path} is UTF-16 text; save it as UTF-8")
     if not content:
         raise ValueError(f"{path} is empty; download or copy it again")
     return content
@@ -50,6 +54,31 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """For code that takes a file's JSON apart: an entry of the wrong shape is the file's fault."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError(
+            f"{path} has a malformed entry ({type(error).__name__}: {error}); mend it, or get the "
+            "file again"
+        ) from None
+
+
+def read_added_tokens(folder: Path) -> dict[int, dict[str, Any]]:
+    """The tokens that the config files add, each with its `content` and any flags, by id."""
+    file, entries = folder / CONFIG, read_json(folder / CONFIG).get("added_tokens_decoder")
+    if not entries:
+        file = folder / "added_tokens.json"
+        entries = {str(i): {"content": token} for token, i in read_json(file).items()}
+    with blaming(file):
+        for token_id, token in entries.items():
+            if not (token_id.isdecimal() and isinstance(token["content"], str)):
+                raise TypeError(f"{token_id!r:.40} with {token!r:.80} is not an id with its token")
+    return {int(token_id): entries[token_id] for token_id in sorted(entries, key=int)}
+
+
 def dump_json(value: Any) -> bytes:
     return (json.dumps(value, indent=2, ensure_ascii=False, sort_keys=True) + "\n").encode()
 
@@ -59,11 +88,16 @@ def read_templates(folder: Path) -> dict[str, str]:
     templates = {}
     for file in (path for pattern in TEMPLATE_PATTERNS for path in sorted(folder.glob(pattern))):
         if file.suffix == ".jinja":
-            templates[file.relative_to(folder).as_posix()] = file.read_text("utf-8-sig")
+            try:
+                templates[file.relative_to(folder).as_posix()] = file.read_text("utf-8-sig")
+            except UnicodeDecodeError:
+                raise ValueError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     for name in (CONFIG, "chat_template.json"):
         inline = read_json(folder / name).get("chat_template")
         if isinstance(inline, list):
-            templates |= {f"{name} ({entry['name']})": entry["template"] for entry in inline}
+            with blaming(folder / name):
+                entries = sorted(inline, key=lambda entry: entry["name"] != "default")
+                templates |= {f"{name} ({e['name']})": str(e["template"]) for e in entries}
         elif inline:
             templates[name] = str(inline)
     return templates

@@ -1,6 +1,7 @@
 """Building a repo: assemble it aside, check it, and only then touch the output folder."""
 
 import json
+import shutil
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -17,14 +18,13 @@ from .demo import write_demo_source
 from .embeddings import check_embedding_table
 from .installation import install, list_files
 from .recipes import RECIPE_FOLDER, Recipe
-from .replacement import plan_replacement
+from .replacement import holds_model, plan_replacement
 from .repo_files import BUILD_RECORD, CARD, REFERENCES
 from .samples import list_reference_cases
 from .source_template import compare_with_source
 from .verification import Verification, verify_repo
 
 RECORD_VERSION = 1
-_MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".ckpt")
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ def build_repo(
     source: str | Path | None = None,
     revision: str | None = None,
     demo: bool = False,
-    out: Path | None = None,
+    out: str | Path | None = None,
     out_parent: Path = RECIPE_FOLDER,
     force: bool = False,
     verify: bool = True,
 ) -> Build:
     name = f"{recipe.name}-demo" if demo else recipe.name
-    out = out or out_parent / name
+    out = Path(out or out_parent / name).expanduser()
     if out.exists() and not out.is_dir():
         raise ValueError(f"{out} is a file; the output must be a folder")
     with TemporaryDirectory() as scratch:
@@ -61,10 +61,11 @@ def build_repo(
         notes = _review(assembly, recipe, found, force)
         _write_documents(staged, assembly, recipe, found, demo, notes)
         names = list_files(out)
-        holds_model = any(n == MODEL_CONFIG or n.endswith(_MODEL_SUFFIXES) for n in names)
-        if MODEL_CONFIG not in names:
+        if MODEL_CONFIG in names:  # What a repo loads as can depend on the model beside it.
+            shutil.copyfile(out / MODEL_CONFIG, staged / MODEL_CONFIG)
+        else:
             notes += check_embedding_table(staged, found.folder / MODEL_CONFIG)
-        rebuilding = BUILD_RECORD in names and not holds_model
+        rebuilding = BUILD_RECORD in names and not holds_model(names)
         replacement = plan_replacement(staged, out, names, force=force, rebuilding=rebuilding)
         verification = verify_repo(staged) if verify else None
     if verification:
@@ -80,11 +81,13 @@ def _find_source(
 ) -> Source:
     family = recipe.family.name
     if demo_folder:
-        if source:
-            raise ValueError("--demo makes its own vocabulary; give it or --source, not both")
+        if source or revision:
+            raise ValueError(
+                "--demo makes its own vocabulary, so it takes no --source or --revision"
+            )
         write_demo_source(family, demo_folder)
         return Source(demo_folder)
-    if source:
+    if source is not None:
         return find_source(source, revision)
     if recipe.source:
         return find_source(recipe.source, revision or recipe.revision)

@@ -53,6 +53,7 @@ def write_card(recipe: Recipe, source: Source, tokenizer: Any, demo: bool, notes
         + ("" if tokenizer.is_fast else ", sentencepiece and protobuf."),
         "## Use",
         "```python\nfrom transformers import AutoTokenizer\n\n"
+        'repo = "."  # This repo\'s folder, or its id on the Hub.\n'
         "tokenizer = AutoTokenizer.from_pretrained(repo, trust_remote_code=True)\n"
         f"{_write_example(tokenizer)}\n```",
         *_describe_format(tokenizer, recipe.marks),
@@ -96,7 +97,7 @@ def _find_licence(recipe: Recipe, source: Source) -> dict[str, Any]:
     except Exception:  # YAML's errors, for a README that only looks as if it had metadata.
         stated = {}
     chosen = stated if stated.get("license") else recipe.card
-    return {key: str(chosen[key]) for key in _LICENCE_KEYS if chosen.get(key)}
+    return {key: chosen[key] for key in _LICENCE_KEYS if chosen.get(key)}
 
 
 def _describe_source(source: Source, licence: dict[str, Any], demo: bool) -> str:
@@ -104,6 +105,7 @@ def _describe_source(source: Source, licence: dict[str, Any], demo: bool) -> str
     if source.hub_id:
         origin = f"comes from `{source.hub_id}`, revision `{source.revision}`"
     name = licence.get("license_name") or licence.get("license")
+    name = name and ", ".join(map(str, name if isinstance(name, list) else [name]))
     terms = f"Its licence is {_as_text(name)}." if name else "Its source states no licence."
     return f"The vocabulary {origin}. {terms} The Python files are under Apache-2.0."
 

@@ -1,4 +1,4 @@
-"""Builds and verifications, as the command prints them."""
+"""Builds, verifications and pushes, as the command prints them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from rich.table import Column, Table
 
 from ..terminal import as_text
 from .build import Build
+from .push import Push
 from .verification import Verification
 
 _STYLES = {"ok": "green", "failed": "bold red", "n/a": "dim"}
@@ -41,8 +42,26 @@ def print_builds(builds: Sequence[Build], console: Console) -> None:
     if builds:
         console.print(table)
     for build in builds:
-        for note in build.notes:
-            console.print(as_text(f"Note, {build.name}: {note}", "yellow"), soft_wrap=True)
+        _print_notes(build.name, build.notes, console)
+
+
+def print_push(push: Push, console: Console) -> None:
+    lines = [f"create  {push.creates}"] if push.creates else []
+    lines += [f"{change:<8}{name}" for name, change in push.changes.items()]
+    if not lines:
+        lines.append(f"{push.repo_id} is up to date; no commit was made.")
+    elif push.dry_run:
+        lines.append(f"This was a dry run; {push.repo_id} is as it was.")
+    else:
+        lines.append(f"Pushed to {push.repo_id}" + (f": {push.url}" if push.url else "."))
+    for line in lines:
+        console.print(as_text(line), soft_wrap=True)
+    _print_notes(push.repo_id, push.notes, console)
+
+
+def _print_notes(subject: str, notes: Sequence[str], console: Console) -> None:
+    for note in notes:
+        console.print(as_text(f"Note, {subject}: {note}", "yellow"), soft_wrap=True)
 
 
 def _shorten(path: Path) -> str:

@@ -20,6 +20,9 @@ def list_files(folder: Path) -> list[str]:
 
 
 def install(replacement: Replacement, folder: Path) -> None:
+    for name in replacement.write:
+        if (folder / name).is_dir():
+            raise ValueError(f"{folder / name} is a folder, where a file must go; move it away")
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:

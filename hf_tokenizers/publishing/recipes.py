@@ -1,6 +1,7 @@
 """Recipes: which family, which source, and what differs from the family's defaults."""
 
 import difflib
+import os
 import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..assembly.families import FAMILIES, Family, get_family
+from ..assembly.sources import is_hub_id
 from ..runtime.chat_format import ChatFormat
 
 RECIPE_VERSION = 1
@@ -22,6 +24,13 @@ _KEYS: dict[str, type] = {
     "format": dict,
     "options": dict,
     "card": dict,
+}
+_KINDS = {
+    int: "an integer",
+    str: "a string",
+    bool: "true or false",
+    dict: "a table",
+    list: "a list",
 }
 _CARD_KEYS: dict[str, type] = {
     **dict.fromkeys(("title", "description", "license", "license_name", "license_link"), str),
@@ -46,6 +55,8 @@ def find_recipe(name: str | Path, folder: Path = RECIPE_FOLDER) -> Recipe:
     for path in (Path(name), folder / f"{name}.toml", folder / f"{str(name).lower()}.toml"):
         if path.suffix.lower() == ".toml" and path.is_file():
             return read_recipe(path)
+    if str(name).lower().endswith(".toml"):
+        raise ValueError(f"{name}: no such file")
     if str(name).lower() not in FAMILIES:
         raise ValueError(
             f"{name} is not a .toml file, a recipe in {folder}/ or a family ({', '.join(FAMILIES)})"
@@ -68,9 +79,10 @@ def read_recipe(path: Path) -> Recipe:
 
 
 def _parse(values: dict[str, Any], path: Path) -> Recipe:
-    if (version := values.pop("version", RECIPE_VERSION)) != RECIPE_VERSION:
-        raise ValueError(f"recipe version {version!r} is not known; upgrade hf-tokenizers")
+    if type(version := values.get("version")) is int and version != RECIPE_VERSION:
+        raise ValueError(f"recipe version {version} is not known; upgrade hf-tokenizers")
     _check_table(values, _KEYS, "")
+    values.pop("version", None)
     if "family" not in values:
         raise ValueError(f"`family` is missing; use {', '.join(FAMILIES)}")
     family = get_family(values.pop("family"))
@@ -80,8 +92,12 @@ def _parse(values: dict[str, Any], path: Path) -> Recipe:
         raise ValueError("`card.tags` and `card.language` must be lists of strings")
     values["format"] = _read_format(values.get("format", {}), family)
     source = values.setdefault("source", family.default_source)
-    if source and (source.startswith(".") or (path.parent / source).exists()):
-        values["source"] = path.parent / source
+    if source is not None:
+        if not source:
+            raise ValueError("`source` is empty; give a folder, a file or a Hub id")
+        beside = path.parent / os.path.expanduser(source)
+        if not is_hub_id(source) or (source != family.default_source and beside.parent.is_dir()):
+            values["source"] = beside
     return Recipe(path.stem, family, **values)
 
 
@@ -104,8 +120,7 @@ def _check_table(table: dict[str, Any], types: dict[str, type], prefix: str) -> 
     _check_names(table, types, prefix)
     for key, value in table.items():
         if type(value) is not types[key]:
-            kind = "table" if types[key] is dict else types[key].__name__
-            raise ValueError(f"`{prefix}{key}` must be a {kind}, not {value!r:.60}")
+            raise ValueError(f"`{prefix}{key}` must be {_KINDS[types[key]]}, not {value!r:.60}")
 
 
 def _check_names(table: dict[str, Any], known: Collection[str], prefix: str) -> None:

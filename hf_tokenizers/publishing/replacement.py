@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from fnmatch import fnmatch
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
 
@@ -17,18 +17,22 @@ from ..assembly.tokenizer_files import (
     SOURCE_PATTERNS,
     TEMPLATE_PATTERNS,
     TOKENIZER_JSON,
+    blaming,
     dump_json,
     list_foreign_templates,
+    read_added_tokens,
     read_file,
     read_json,
     read_stop_ids,
     read_templates,
 )
 from .embeddings import check_embedding_table
-from .repo_files import BUILD_RECORD, CARD, RUNTIME, list_tokenizer_files
+from .repo_files import BUILD_RECORD, CARD, REFERENCES, RUNTIME, list_tokenizer_files
 
 # The files of the destination that `plan_replacement` reads.
 READ_PATTERNS = (*SOURCE_PATTERNS, BUILD_RECORD, "vocab.json", "vocab.txt")
+_MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".ckpt")
+_ID_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _FEATURES = {
     "tool calls": r"\btools\b|tool_calls\b(?! or message.function_call)",
     "documents": r"\bdocuments\b",
@@ -53,44 +57,59 @@ def plan_replacement(
     files. With `rebuilding`, the destination is only an earlier build, whose ids no model needs.
     """
     write = {name: (built / name).read_bytes() for name in list_tokenizer_files(built)}
-    ours = "tokenizer_family" in read_json(old / CONFIG)
-    changed_ids = _describe_changed_ids(old, built)
-    harms = [] if rebuilding or not changed_ids else [changed_ids]
-    harms += _describe_lost_templates(old, built)
+    try:
+        ours = "tokenizer_family" in read_json(old / CONFIG)
+        changed_ids = _describe_changed_ids(old, built)
+        harms = _describe_lost_templates(old, built)
+    except ValueError as error:
+        ours, harms = BUILD_RECORD in old_names, []
+        changed_ids = f"It would replace a tokenizer that cannot be read ({error})."
+    if changed_ids and not rebuilding:
+        harms.insert(0, changed_ids)
     if not ours and (code := [n for n in write if n.endswith(".py") and n in old_names]):
         harms.append(f"It would overwrite {', '.join(code)}.")
+    notes = check_embedding_table(built, old / MODEL_CONFIG)
     if harms and not force:
         raise ValueError(f"{' '.join(harms)} Nothing was changed; pass --force if you mean it.")
-    notes = harms + check_embedding_table(built, old / MODEL_CONFIG)
+    notes += [f"Forced: {harm}" for harm in harms]
     if GENERATION_CONFIG in write:
-        write[GENERATION_CONFIG] = _merge_generation_config(built, old, not changed_ids)
-    if (built / CARD).is_file() and _may_write_card(old, old_names):
-        write[CARD] = (built / CARD).read_bytes()
-    stale = [*TEMPLATE_PATTERNS, *LEGACY_FILES, TOKENIZER_JSON, BUILD_RECORD]
+        ids_hold = not (changed_ids or rebuilding)
+        write[GENERATION_CONFIG] = _merge_generation_config(built, old, ids_hold)
+    if (built / CARD).is_file() and not holds_model(old_names):
+        card = (built / CARD).read_bytes()
+        if CARD not in old_names or _is_generated_card(old):
+            write[CARD] = card
+        elif (old / CARD).read_bytes() != card:
+            notes.append(f"The {CARD} that is there was written or edited by hand, so it stays.")
+    stale = [*TEMPLATE_PATTERNS, *LEGACY_FILES, TOKENIZER_JSON, BUILD_RECORD, REFERENCES]
     if TOKENIZER_JSON not in write or changed_ids:  # Loading would fall back on these.
         stale += [*SENTENCEPIECE_FILES, "vocab.json", "merges.txt", "vocab.txt"]
     if ours:
         stale += [file.name for file in RUNTIME.glob("[!_]*.py")]
-    delete = [n for n in old_names if n not in write and any(fnmatch(n, p) for p in stale)]
+    delete = [n for n in old_names if n not in write and any(fnmatchcase(n, p) for p in stale)]
     return Replacement(write, sorted(delete), notes)
+
+
+def holds_model(names: Collection[str]) -> bool:
+    return any(name == MODEL_CONFIG or name.endswith(_MODEL_SUFFIXES) for name in names)
 
 
 def _read_token_ids(folder: Path) -> dict[str, int]:
     models = [folder / name for name in SENTENCEPIECE_FILES if (folder / name).is_file()]
-    ids = read_json(folder / "added_tokens.json")
     if content := read_json(folder / TOKENIZER_JSON):
-        pieces = content.get("model", {}).get("vocab", {})
-        if isinstance(pieces, list):  # Unigram lists pieces with their scores.
-            pieces = {piece: token_id for token_id, (piece, _) in enumerate(pieces)}
-        ids |= pieces | {token["content"]: token["id"] for token in content.get("added_tokens", ())}
+        with blaming(folder / TOKENIZER_JSON):
+            pieces = content["model"]["vocab"]
+            if isinstance(pieces, list):  # Unigram lists pieces with their scores.
+                pieces = {piece[0]: token_id for token_id, piece in enumerate(pieces)}
+            ids = pieces | {t["content"]: t["id"] for t in content.get("added_tokens", ())}
     elif models:
-        ids |= {p.piece: i for i, p in enumerate(parse_model(read_file(models[0])).pieces)}
+        ids = {p.piece: i for i, p in enumerate(parse_model(read_file(models[0])).pieces)}
     elif (listing := folder / "vocab.txt").is_file():
-        ids |= {line: i for i, line in enumerate(listing.read_text("utf-8-sig").splitlines())}
+        with listing.open(encoding="utf-8-sig") as lines:
+            ids = {line.removesuffix("\n"): i for i, line in enumerate(lines)}
     else:
-        ids |= read_json(folder / "vocab.json")
-    added = read_json(folder / CONFIG).get("added_tokens_decoder", {})
-    return ids | {token["content"]: int(token_id) for token_id, token in added.items()}
+        ids = read_json(folder / "vocab.json")
+    return ids | {token["content"]: i for i, token in read_added_tokens(folder).items()}
 
 
 def _describe_changed_ids(old: Path, built: Path) -> str | None:
@@ -99,7 +118,7 @@ def _describe_changed_ids(old: Path, built: Path) -> str | None:
     changed = [token for token, token_id in before.items() if after.get(token) != token_id]
     if not changed:
         return None
-    token = min(changed, key=before.__getitem__)
+    token = changed[0]
     return (
         f"It would change the ids of {len(changed):,} existing tokens, such as {token!r} from "
         f"{before[token]} to {after.get(token, 'none')}, so a model trained on them would break."
@@ -112,6 +131,8 @@ def _describe_lost_templates(old: Path, built: Path) -> list[str]:
         if template not in kept:
             found = [name for name, pattern in _FEATURES.items() if re.search(pattern, template)]
             what = f"its handling of {', '.join(found)}" if found else "any rule of its own"
+            if "Generated by hf-tokenizers" in template:  # It names features only to refuse them.
+                what = "the edits made to it since the build"
             losses.append(
                 f"It would replace the chat template in {place}, which hf-tokenizers did not "
                 f"generate; {what} would be lost."
@@ -120,21 +141,20 @@ def _describe_lost_templates(old: Path, built: Path) -> list[str]:
 
 
 def _merge_generation_config(built: Path, old: Path, ids_hold: bool) -> bytes:
+    """Sampling settings stay. The old token ids do too, unless they now mean something else."""
+    if not (old / GENERATION_CONFIG).is_file() and not (old / MODEL_CONFIG).is_file():
+        return (built / GENERATION_CONFIG).read_bytes()
     new, existing = read_json(built / GENERATION_CONFIG), read_json(old / GENERATION_CONFIG)
+    merged = {key: value for key, value in existing.items() if ids_hold or key not in _ID_KEYS}
+    merged |= {key: new[key] for key in _ID_KEYS if key in new and merged.get(key) is None}
     stop_ids = [*(read_stop_ids(old) if ids_hold else ()), *read_stop_ids(built)]
-    token_ids = {key: value for key, value in new.items() if key.endswith("_token_id")}
-    merged = token_ids | existing if ids_hold else existing | token_ids
     merged["eos_token_id"] = list(dict.fromkeys(stop_ids))
     # Without this flag cleared, transformers may rebuild the file's values from config.json.
     merged.pop("_from_model_config", None)
     return (old / GENERATION_CONFIG).read_bytes() if merged == existing else dump_json(merged)
 
 
-def _may_write_card(old: Path, old_names: Collection[str]) -> bool:
-    """A model's README, and a card that somebody edited, are left alone."""
-    if MODEL_CONFIG in old_names:
-        return False
-    if CARD not in old_names:
-        return True
-    recorded = read_json(old / BUILD_RECORD).get("card_sha256")
-    return sha256((old / CARD).read_bytes()).hexdigest() == recorded
+def _is_generated_card(folder: Path) -> bool:
+    recorded = read_json(folder / BUILD_RECORD).get("card_sha256")
+    card = (folder / CARD).read_bytes().replace(b"\r\n", b"\n")  # Git may have changed them.
+    return sha256(card).hexdigest() == recorded

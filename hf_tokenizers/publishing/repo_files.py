@@ -25,7 +25,8 @@ def list_tokenizer_files(folder: Path) -> list[str]:
     """The files that make the tokenizer, in a folder that may also hold a model."""
     data = (CONFIG, TOKENIZER_JSON, MODEL_FILE, GENERATION_CONFIG, BUILD_RECORD, REFERENCES)
     found = (file for pattern in (*data, *TEMPLATE_PATTERNS) for file in folder.glob(pattern))
-    return sorted({*(file.relative_to(folder).as_posix() for file in found), *list_code(folder)})
+    names = (file.relative_to(folder).as_posix() for file in found if file.is_file())
+    return sorted({*names, *list_code(folder)})
 
 
 def list_code(folder: Path) -> list[str]:

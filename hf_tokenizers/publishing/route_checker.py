@@ -18,6 +18,7 @@ from typing import Any
 Case = dict[str, Any]
 Check = Callable[[Case], str | None]  # Says how a case fails.
 REFUSED = "refused"
+DECLINED = "declined"  # By the template of a repo without marks, which cannot encode it exactly.
 
 
 class NotApplicable(Exception):
@@ -56,7 +57,7 @@ def apply_template(tokenizer: Any, case: Case) -> Any:
     except Exception as error:  # Jinja and each version of transformers refuse in their own ways.
         if "does not appear in the chat" in str(error) and not hasattr(tokenizer, "chat_format"):
             return apply_template(tokenizer, {**case, "messages": end_with_empty_part(messages)})
-        return None if "built without" in str(error) else REFUSED
+        return DECLINED if "built without" in str(error) else REFUSED
     return result["input_ids"], result.get("assistant_masks")
 
 
@@ -68,7 +69,7 @@ def end_with_empty_part(messages: list[Any]) -> list[Any]:
 
 
 def describe_difference(expected: Any, actual: Any) -> str | None:
-    if actual is None or actual == expected:  # None: a repo without marks declined, as it should.
+    if actual in (expected, DECLINED):
         return None
     if REFUSED in (expected, actual):
         return (
@@ -76,6 +77,12 @@ def describe_difference(expected: Any, actual: Any) -> str | None:
         )
     name, at = ("ids", 0) if list(expected[0]) != list(actual[0]) else ("mask", 1)
     return f"expected the {name} {expected[at]!s:.400}, got {actual[at]!s:.400}"
+
+
+def has_codes(case: Case) -> bool:
+    contents = (message.get("content") for message in case["messages"])
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    return any(isinstance(part, dict) and "codes" in part for part in parts)
 
 
 def blank(case: Case, keep: Callable[[Any], bool]) -> Case:
@@ -125,6 +132,7 @@ class Routes:
             raise ValueError(f"it loads as {type(self.tokenizer).__name__}; check auto_map")
         self.format = self.tokenizer.chat_format
         self._built: dict[str, Any] = {}
+        self.declined = 0
 
     def build(self, case: Case) -> Any:
         if (key := repr(case)) not in self._built:
@@ -132,7 +140,12 @@ class Routes:
         return self._built[key]
 
     def compare(self, route: Callable[[Case], Any]) -> Check:
-        return lambda case: describe_difference(self.build(case), route(case))
+        def check(case: Case) -> str | None:
+            expected, actual = self.build(case), route(case)
+            self.declined += actual == DECLINED and expected != REFUSED
+            return describe_difference(expected, actual)
+
+        return check
 
     def check_references(self) -> Check:
         if self.job["references"] is None:
@@ -152,7 +165,7 @@ class Routes:
         replies = self.format.reply_roles if self.format else ()
 
         def check(case: Case) -> str | None:
-            if self.build(case) == REFUSED or "'codes'" in repr(case):
+            if self.build(case) == REFUSED or has_codes(case):
                 return None
             harmless = self.build(blank(case, lambda _: False))[0]
             unspoken = blank(case, lambda message: message.get("role") not in replies)
@@ -189,7 +202,7 @@ class Routes:
     def _check_without_code(self, plain: Any) -> Check:
         if self.format:  # Audio parts are the builder's alone.
             check = self.compare(partial(apply_template, plain))
-            return lambda case: None if "'codes'" in repr(case) else check(case)
+            return lambda case: None if has_codes(case) else check(case)
         control = {plain.convert_ids_to_tokens(i) for i in self.job["control_ids"]}
 
         def check_blocks(case: Case) -> str | None:
@@ -222,6 +235,12 @@ class Routes:
         with TemporaryDirectory() as folder:
             self.tokenizer.save_pretrained(folder)
             saved = load(folder)
+            before, after = (
+                json.loads(Path(at, "tokenizer_config.json").read_bytes()).get("tokenizer_class")
+                for at in (self.folder, folder)
+            )
+        if before != after:
+            raise ValueError(f"it would not load without its code, as its class is now {after}")
         if type(saved).__name__ != type(self.tokenizer).__name__:
             raise ValueError(f"it comes back as {type(saved).__name__}")
         if saved.chat_template != self.tokenizer.chat_template:
@@ -265,7 +284,12 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
         "pickled copy": routes.check_pickled,
     }
     cases = job["cases"] + job["user_cases"]
-    results = [run_route(name, set_up, cases) for name, set_up in set_ups.items()]
+    results = []
+    for name, set_up in set_ups.items():
+        routes.declined = 0
+        results.append(result := run_route(name, set_up, cases))
+        if routes.declined and result["status"] == "ok":
+            result["detail"] = f"refuses {routes.declined:,} conversations that would need marks"
     refused = [c for c in job["user_cases"] if fails(lambda c: routes.build(c), c) == REFUSED]
     return {"routes": results, "refused": len(refused)}
 

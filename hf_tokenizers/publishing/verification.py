@@ -15,9 +15,11 @@ from ..assembly.families import get_family
 from ..assembly.sources import find_source
 from ..assembly.tokenizer_files import (
     CONFIG,
+    LEGACY_FILES,
     MODEL_CONFIG,
     SOURCE_PATTERNS,
     dump_json,
+    read_added_tokens,
     read_json,
     read_stop_ids,
 )
@@ -75,7 +77,7 @@ def verify_repo(
                 f"{repo} holds code that is not the installed package's ({', '.join(foreign)}); "
                 "build it again, or read that code and pass --trust-remote-code"
             )
-        job = _describe_job(copy, chats, column, random_cases)
+        job = _describe_job(folder, chats, column, random_cases) | {"folder": str(copy)}
         result = _run_checker(job, Path(scratch), python)
     routes = [RouteResult(**route) for route in result["routes"]]
     return Verification(routes, len(job["cases"]) + len(job["user_cases"]), result["refused"])
@@ -83,7 +85,8 @@ def verify_repo(
 
 def _copy_tokenizer(folder: Path, copy: Path) -> Path:
     """Only what was looked at can run: a model's config could name code of its own."""
-    for name in list_tokenizer_files(folder):
+    legacy = [name for name in LEGACY_FILES if (folder / name).is_file()]  # Loading may read them.
+    for name in (*list_tokenizer_files(folder), *legacy):
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(folder / name, copy / name)
     if model_config := read_json(folder / MODEL_CONFIG):
@@ -102,14 +105,14 @@ def _describe_job(
     chat_format = family.chat_format and ChatFormat.from_dict(config.get("chat_format", {}))
     named = chat_format.named_tokens if chat_format else ()
     markers = (chat_format and chat_format.reasoning) or ()
-    added = {int(i): token for i, token in config.get("added_tokens_decoder", {}).items()}
+    added = read_added_tokens(folder)
     if not added:
         raise ValueError(f"{CONFIG} has no added_tokens_decoder; build the repo again")
     marker_ids = [i for i, token in added.items() if token["content"] in markers]
     control_ids = [
         i
         for i, token in added.items()
-        if token["special"]
+        if token.get("special")
         or token["content"] in named
         or token["content"].startswith(family.control_prefix or ())
     ]
@@ -117,9 +120,10 @@ def _describe_job(
     if not references and (folder / BUILD_RECORD).exists():
         raise ValueError(f"{REFERENCES} is missing or empty; build the repo again")
     reply_role = chat_format.reply_role if chat_format else ""
-    rows = read_rows(chats, column=column, reply_role=reply_role) if chats else ()
+    rows = list(read_rows(chats, column=column, reply_role=reply_role)) if chats else []
+    if chats and not rows:
+        raise ValueError(f"{', '.join(map(str, chats))} holds no conversation to check")
     return {
-        "folder": str(folder),
         "references": references,
         "stop_ids": read_stop_ids(folder),
         "control_ids": sorted({*control_ids} - {*marker_ids}),
