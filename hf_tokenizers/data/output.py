@@ -25,8 +25,8 @@ FORMAT_VERSION = 1
 JOB_FOLDER = "__job__"
 REJECTS_FILE = Path(JOB_FOLDER, "rejects.jsonl")
 _TOKENS_PER_ROW_GROUP = 1 << 20
-# Writing is the job's largest cost, and a dictionary or zstd would add a third to it.
-_PARQUET_SETTINGS = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
+# Ids compress better and faster with no dictionary.
+_PARQUET_SETTINGS = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
 _CHANGES = {
     "format_version": "another version of the output format",
     "versions": "another version of hf-tokenizers or pyarrow",  # Either may move a shard's bounds.
@@ -44,17 +44,6 @@ def describe_input(path: Path) -> dict[str, Any]:
             return {"name": path.name, "bytes": stream.tell(), "sha256": digest}
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error}") from None
-
-
-def _forbid_nulls(table: pa.Table) -> pa.Table:
-    """Parquet would otherwise record for each id that it is not null."""
-
-    def require(field: pa.Field) -> pa.Field:
-        if pa.types.is_list(field.type):
-            field = field.with_type(pa.list_(require(field.type.value_field)))
-        return field.with_nullable(False)
-
-    return table.cast(pa.schema(map(require, table.schema)))
 
 
 @dataclass(frozen=True)
@@ -83,8 +72,7 @@ class Output:
             )
         try:
             (self.folder / JOB_FOLDER / "shards").mkdir(parents=True, exist_ok=True)
-            for leftover in (self.folder / JOB_FOLDER).glob("*.partial"):
-                leftover.unlink()
+            self._remove_leftovers()
             self._write_json(self._manifest, {**job, "complete": False})
         except OSError as error:
             raise ValueError(f"Cannot write to {self.folder}: {error}") from None
@@ -105,7 +93,6 @@ class Output:
         if table is not None:
             with self._replace(self._shard(index)) as stream:
                 rows = max(1, len(table) * _TOKENS_PER_ROW_GROUP // counts.tokens)
-                table = _forbid_nulls(table)
                 pq.write_table(table, stream, row_group_size=rows, **_PARQUET_SETTINGS)
         if rejects:
             with self._replace(self._rejects(index)) as stream:
@@ -119,6 +106,7 @@ class Output:
                     f"Shard {index} was encoded, but is not in {self.folder}. Check that every "
                     "worker sees this same folder, and run the command again."
                 )
+        self._remove_leftovers()
         if report.rows_rejected:
             with self._replace(self.folder / REJECTS_FILE) as stream:
                 for path in filter(Path.exists, map(self._rejects, range(shard_count))):
@@ -149,6 +137,11 @@ class Output:
                 f"{self.folder} holds a job with {what}, so it cannot be resumed. "
                 "Delete it, or give --out a new folder."
             )
+
+    def _remove_leftovers(self) -> None:
+        """What a killed job or worker was in the middle of writing."""
+        for leftover in (self.folder / JOB_FOLDER).glob("*.partial"):
+            leftover.unlink(missing_ok=True)
 
     def _read_manifest(self) -> dict[str, Any]:
         try:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..runtime.vocabulary import IGNORED
-from .arrays import make_codes, make_lists, view_codes, view_lists
+from .arrays import make_codes, make_lists, make_table, view_codes, view_lists
 
 
 def choose_rows(lengths: Sequence[int], max_length: int) -> list[list[int]]:
@@ -51,7 +51,7 @@ def pack_table(table: pa.Table, max_length: int) -> pa.Table:
     if "codes" in table.column_names:
         codes = [view_codes(scalar.values) for scalar in table["codes"]]
         columns["codes"] = make_codes([np.hstack([codes[chat] for chat in row]) for row in rows])
-    return pa.table(columns)
+    return make_table(columns)
 
 
 def _split(column: pa.ChunkedArray) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..runtime.plain_text import ChatError
 from ..runtime.vocabulary import IGNORED
-from .arrays import make_codes, make_lists
+from .arrays import make_codes, make_lists, make_table
 from .records import Record
 from .report import Counts
 from .rows import RowError, RowParser, describe_unknown_shape, parse_blocks
@@ -112,7 +112,7 @@ class ChatTables:
             frames = np.add.reduceat((batch.ids >= first) & (batch.ids <= last), batch.offsets[:-1])
             kept = [matrix[:, :count] for matrix, count in zip(codes, frames, strict=True)]
             columns["codes"] = make_codes(kept)
-        return pa.table(columns)
+        return make_table(columns)
 
 
 class BlockTables:
