@@ -1,60 +1,106 @@
-"""Flat columns to a `BatchEncoding`: rows, padding by position, and tensors."""
+"""Encoded chats to a `BatchEncoding`: rows, padding by position, and tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from transformers import BatchEncoding
 
+from .chat_encoding import EncodedChats
+from .chat_segments import NO_MESSAGE, as_list
+from .text_encoder import ID_SIZE, unpack
+from .vocabulary import IGNORED
 
-def choose_width(
-    offsets: list[int], padding: Any, max_length: int | None, multiple: int | None = None
-) -> int | None:
-    """The length to pad to, or None for no padding."""
-    if padding in (False, None, "do_not_pad"):
-        return None
-    if padding not in (True, "longest", "max_length"):
-        raise ValueError(f'padding is {padding!r}; use True, "longest", "max_length" or False')
-    width = max(end - start for start, end in pairwise(offsets))
-    if padding == "max_length":
-        if max_length is None:
-            raise ValueError('padding="max_length" needs max_length')
-        width = max(width, max_length)
-    return width + -width % (multiple or 1)
+_FILLERS = {"labels": IGNORED, "message_indices": NO_MESSAGE}
+
+
+@dataclass(slots=True)
+class Layout:
+    """The caller's wishes, under transformers' names."""
+
+    batched: bool
+    return_tensors: Any
+    padding: Any
+    max_length: int | None
+    padding_side: str | None = None
+    pad_to_multiple_of: int | None = None
+
+
+def as_batch(conversation: Any) -> tuple[list[Any], bool]:
+    """The conversations, and whether they came as a batch."""
+    items = conversation
+    if type(items) is not list:
+        items = as_list(getattr(items, "messages", items))
+    first = items[0] if items else None
+    if isinstance(first, (list, tuple, np.ndarray)) or hasattr(first, "messages"):
+        return items, True
+    return [items], False
 
 
 def build_batch(
-    columns: Mapping[str, tuple[Any, int]],
-    offsets: list[int],
-    *,
-    batched: bool,
-    width: int | None,
-    side: str,
-    return_tensors: Any,
+    tokenizer: Any,
+    encoded: EncodedChats,
+    layout: Layout,
+    names: Collection[str],
+    message_indices: list[int] | None = None,
 ) -> BatchEncoding:
-    """`columns` gives each name its flat array and its padding value. Adds `attention_mask`."""
-    spans = list(pairwise(offsets))
-    data: dict[str, Any] = {}
-    if width is None and return_tensors is None:
-        for name, (values, _) in columns.items():
-            data[name] = [values[start:end].tolist() for start, end in spans]
-        data["attention_mask"] = [[1] * (end - start) for start, end in spans]
-    else:
-        if side not in ("left", "right"):
-            raise ValueError(f'padding_side is {side!r}; use "left" or "right"')
-        lengths = np.diff(offsets)[:, None]
-        if width is None and lengths.min() != lengths.max():
-            raise ValueError("these chats differ in length, so a tensor needs padding=True")
-        positions = np.arange(width or lengths.max())
-        real = (positions if side == "right" else positions[::-1]) < lengths
-        for name, (values, filler) in {**columns, "attention_mask": (1, 0)}.items():
-            matrix = np.full(real.shape, filler, np.int64)
-            matrix[real] = values
-            data[name] = matrix if return_tensors else matrix.tolist()
-    if not (batched or return_tensors):
-        data = {name: rows[0] for name, rows in data.items()}
-    ordered = {"input_ids": data["input_ids"], "attention_mask": data["attention_mask"], **data}
-    return BatchEncoding(ordered, tensor_type=return_tensors)
+    """`input_ids` and `attention_mask`, with `labels` or `assistant_masks` if they are named."""
+    pads = layout.padding not in (False, None, "do_not_pad")
+    as_arrays = pads or layout.return_tensors is not None
+    # As lists, labels share the ids' int objects, which are most of the cost of a row.
+    ids = encoded.ids if as_arrays else unpack(encoded.packed)
+
+    def repeat(value: int) -> Any:
+        return np.full(len(ids), value, np.int32) if as_arrays else [value] * len(ids)
+
+    columns = {"input_ids": ids, "attention_mask": repeat(1)}
+    if "labels" in names:
+        columns["labels"] = encoded.keep_trained(ids, repeat(IGNORED))
+    if "assistant_masks" in names:
+        columns["assistant_masks"] = encoded.keep_trained(columns["attention_mask"], repeat(0))
+    if message_indices is not None:
+        columns["message_indices"] = message_indices
+    if as_arrays:
+        columns = _pad(tokenizer, columns, np.diff(encoded.offsets), layout, pads)
+    elif layout.batched:
+        rows = [slice(a // ID_SIZE, b // ID_SIZE) for a, b in pairwise(encoded.bounds)]
+        columns = {name: [values[row] for row in rows] for name, values in columns.items()}
+    batch = BatchEncoding()
+    batch.data = columns  # The constructor would copy them one by one.
+    return batch.convert_to_tensors(layout.return_tensors)
+
+
+def _pad(
+    tokenizer: Any, columns: dict[str, Any], lengths: Any, layout: Layout, pads: bool
+) -> dict[str, Any]:
+    side = layout.padding_side or tokenizer.padding_side
+    if side not in ("left", "right"):
+        raise ValueError(f'padding_side is {side!r}; use "left" or "right"')
+    if not pads and lengths.min() != lengths.max():
+        raise ValueError("these chats differ in length, so a tensor needs padding=True")
+    positions = np.arange(_choose_width(lengths.max(), layout) if pads else lengths.max())
+    real = (positions if side == "right" else positions[::-1]) < lengths[:, None]
+    # Padding is masked by position, so where there is no pad token a stop id serves as well.
+    pad_id = tokenizer.pad_token_id
+    fillers = {"input_ids": tokenizer.stop_token_ids[-1] if pad_id is None else pad_id, **_FILLERS}
+    padded = {}
+    for name, values in columns.items():
+        matrix = padded[name] = np.full(real.shape, fillers.get(name, 0), np.int64)
+        matrix[real] = values
+        if layout.return_tensors is None:
+            padded[name] = (matrix if layout.batched else matrix[0]).tolist()
+    return padded
+
+
+def _choose_width(longest: int, layout: Layout) -> int:
+    if layout.padding == "max_length":
+        if layout.max_length is None:
+            raise ValueError('padding="max_length" needs max_length')
+        longest = max(longest, layout.max_length)
+    elif layout.padding not in (True, "longest"):
+        raise ValueError(f'padding is {layout.padding!r}; use True, "max_length" or False')
+    return longest + -longest % (layout.pad_to_multiple_of or 1)

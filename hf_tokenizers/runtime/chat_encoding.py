@@ -32,15 +32,20 @@ class EncodedChats:
         return np.array(self.bounds, np.int64) // ID_SIZE
 
     @property
-    def trained(self) -> Any:
-        edges = np.array([0, *self.switches, len(self.packed)]) // ID_SIZE
-        states = np.zeros(len(edges) - 1, bool)
-        states[1::2] = True
-        return states.repeat(edges[1:] - edges[:-1])
+    def labels(self) -> Any:
+        return self.keep_trained(self.ids, np.full(len(self.packed) // ID_SIZE, IGNORED, np.int32))
 
     @property
-    def labels(self) -> Any:
-        return np.where(self.trained, self.ids, np.int32(IGNORED))
+    def trained(self) -> Any:
+        return self.labels != IGNORED
+
+    def keep_trained(self, values: Any, blank: Any) -> Any:
+        """Copy `values` into `blank` where tokens are trained. Both are lists, or both arrays."""
+        edges = iter(self.switches)
+        for start, end in zip(edges, edges):  # noqa: B905
+            span = slice(start // ID_SIZE, end // ID_SIZE)
+            blank[span] = values[span]
+        return blank
 
 
 def for_each_chat(step: Callable[[Any], Any], chats: list[Any]) -> list[Any]:

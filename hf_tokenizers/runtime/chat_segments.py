@@ -105,7 +105,7 @@ class Planner:
                     if not (folds and frame.role == "system"):
                         content = frame.lead + (content.strip() if trims else content)
                     for marker in frame.markers:
-                        if marker in content:
+                        if marker[0] in content and marker in content:  # The first is quicker.
                             content = self._split_at_markers(frame, content)
                             break
             except ChatError as error:

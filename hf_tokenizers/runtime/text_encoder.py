@@ -144,12 +144,12 @@ def open_text_encoder(
     private.encode_special_tokens = True
 
     def reference(texts: list[str]) -> list[bytes]:
-        if sum(map(len, texts)) < 2000:  # Too little to be worth waking the thread pool.
-            return [pack(private.encode(text).ids) for text in texts]
+        # A batch of one does not wake the thread pool. An `Encoding` is large, so keep few alive.
+        step = 1 if sum(map(len, texts)) < 1000 else 1024
         return [
             pack(encoding.ids)
-            for start in range(0, len(texts), 1024)  # An `Encoding` is large, so keep few alive.
-            for encoding in private.encode_batch_fast(texts[start : start + 1024])
+            for start in range(0, len(texts), step)
+            for encoding in private.encode_batch_fast(texts[start : start + step])
         ]
 
     spellings = [token.content for token in added.values()]

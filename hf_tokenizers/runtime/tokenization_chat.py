@@ -10,20 +10,22 @@ from typing import Any, ClassVar
 import numpy as np
 from transformers import AddedToken, BatchEncoding, PreTrainedTokenizerBase
 
-from .chat_batches import build_batch, choose_width
-from .chat_encoding import ChatEncoder, EncodedChats, for_each_chat
+from .chat_batches import Layout, as_batch, build_batch
+from .chat_encoding import ChatEncoder, for_each_chat
 from .chat_format import ChatFormat
 from .chat_history import close_turn, refuse_prompt
 from .chat_responses import ResponseStream, as_ids, decode, find_stop, for_each_row
-from .chat_segments import NO_MESSAGE, Chat, as_list
+from .chat_segments import Chat, as_mapping
 from .chat_truncation import fit  # noqa: F401  (transformers 4 copies direct imports only)
 from .plain_text import ChatError, template_digest, with_escapes
-from .text_encoder import ID_SIZE, unpack
+from .text_encoder import unpack
 from .tokenization_base import FamilyMixin, FastBackend
-from .vocabulary import IGNORED
+from .vocabulary import Vocabulary  # noqa: F401
 
 # Its parameters and default return type differ between transformers 4 and 5.
 _STOCK_SIGNATURE = inspect.signature(PreTrainedTokenizerBase.apply_chat_template)
+_STOCK_DEFAULTS = {p.name: p.default for p in list(_STOCK_SIGNATURE.parameters.values())[1:]}
+_STOCK_DEFAULTS |= {"conversation": None, "system": None, "add_thinking": False, "modality": None}
 _NO_LIMIT = 10**20  # transformers writes a missing `model_max_length` as a huge number.
 
 
@@ -103,52 +105,51 @@ class ChatMixin(FamilyMixin):
     ) -> BatchEncoding:
         """`input_ids`, `attention_mask` and unshifted `labels` for one chat or a list of them."""
         encoder = self.chat_encoder
-        conversations, batched = _as_batch(conversation)
+        conversations, batched = as_batch(conversation)
         chats = for_each_chat(lambda one: encoder.plan(one, train_on or ""), conversations)
         encoded = encoder.encode(chats, max_length, cut_replies)
-        columns = {"labels": (encoded.labels, IGNORED)}
-        if return_details:
-            indices = [index for chat in chats for index in encoder.list_message_indices(chat)]
-            columns["message_indices"] = (np.array(indices), NO_MESSAGE)
-        batch = self._build_batch(
-            encoded, columns, batched, padding, max_length, return_tensors, padding_side
-        )
-        if return_details:
-            dropped = [chat.dropped_tokens for chat in chats]
-            batch["dropped_tokens"] = dropped if batched or return_tensors else dropped[0]
+        layout = Layout(batched, return_tensors, padding, max_length, padding_side)
+        if not return_details:
+            return build_batch(self, encoded, layout, ["labels"])
+        indices = [index for chat in chats for index in encoder.list_message_indices(chat)]
+        batch = build_batch(self, encoded, layout, ["labels"], indices)
+        dropped = [chat.dropped_tokens for chat in chats]
+        batch["dropped_tokens"] = dropped if batched or return_tensors else dropped[0]
         return batch.convert_to_tensors(return_tensors)
 
     def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
         """transformers' method, on the builder. Any other template goes to the base class."""
-        bound = _STOCK_SIGNATURE.bind(self, *args, **kwargs)
-        bound.apply_defaults()
-        call = SimpleNamespace(**bound.arguments)
+        given = dict(zip(_STOCK_DEFAULTS, args, strict=False), **kwargs)
+        call = SimpleNamespace(**_STOCK_DEFAULTS | given)
         template = self.chat_template if call.chat_template is None else call.chat_template
         if template is not None and not self._is_generated(template):
             return super().apply_chat_template(*args, **kwargs)
-        conversations, batched = _as_batch(call.conversation)
+        conversations, batched = as_batch(call.conversation)
         chats = _plan_call(self.chat_encoder, call, conversations)
-        extra, max_length = call.tokenizer_kwargs or {}, call.max_length
+        extra, max_length = dict(call.tokenizer_kwargs or ()), call.max_length
+        side, multiple = extra.pop("padding_side", None), extra.pop("pad_to_multiple_of", None)
+        wants_mask = extra.pop("return_attention_mask", None) is not False
         cuts = call.truncation not in (False, None, "do_not_truncate")
-        if (
-            not call.tokenize
-            or extra.keys() - {"padding_side", "pad_to_multiple_of", "return_attention_mask"}
-            or call.continue_final_message not in (True, False, None, "content")
-        ):  # Only rendered text can answer these.
+        continues = call.continue_final_message in (True, "content")
+        if not call.tokenize or extra or (call.continue_final_message and not continues):
+            # Only rendered text can answer these.
             if cuts and call.tokenize:
                 raise ValueError("truncation by turns cannot be combined with these options")
-            return super().apply_chat_template(*args, **kwargs)
+            try:
+                return super().apply_chat_template(**given)
+            except ValueError:
+                if not continues:
+                    raise
+            opened = [_end_with_empty_part(chat.messages) for chat in chats]
+            given["conversation"] = opened if batched else opened[0]
+            return super().apply_chat_template(**given)
         if max_length is None and self.model_max_length < _NO_LIMIT:
             max_length = self.model_max_length
         encoded = self.chat_encoder.encode(chats, max_length if cuts else None)
-        columns = {}
-        if call.return_assistant_tokens_mask:
-            columns["assistant_masks"] = (encoded.trained.view(np.int8), 0)
-        side, multiple = extra.get("padding_side"), extra.get("pad_to_multiple_of")
-        batch = self._build_batch(
-            encoded, columns, batched, call.padding, max_length, call.return_tensors, side, multiple
-        )
-        if extra.get("return_attention_mask") is False:
+        layout = Layout(batched, call.return_tensors, call.padding, max_length, side, multiple)
+        names = ["assistant_masks"] if call.return_assistant_tokens_mask else []
+        batch = build_batch(self, encoded, layout, names)
+        if not wants_mask:
             del batch["attention_mask"]
         return batch if call.return_dict else batch["input_ids"]
 
@@ -203,32 +204,6 @@ class ChatMixin(FamilyMixin):
             return read(ids, start, find_stop(ids, stop_ids, start))
 
         return for_each_row(read_row, token_ids, prompt_length)
-
-    def _build_batch(
-        self,
-        encoded: EncodedChats,
-        columns: dict[str, tuple[Any, int]],
-        batched: bool,
-        padding: Any,
-        max_length: int | None,
-        return_tensors: Any,
-        side: str | None,
-        multiple: int | None = None,
-    ) -> BatchEncoding:
-        offsets = [bound // ID_SIZE for bound in encoded.bounds]
-        width = choose_width(offsets, padding, max_length, multiple)
-        # Padding is masked by position, so where there is no pad token a stop id serves as well.
-        pad_id = None if width is None else self.pad_token_id
-        if width is not None and pad_id is None:
-            pad_id = self.stop_token_ids[-1]
-        return build_batch(
-            {"input_ids": (encoded.ids, pad_id or 0), **columns},
-            offsets,
-            batched=batched,
-            width=width,
-            side=side or self.padding_side,
-            return_tensors=return_tensors,
-        )
 
     def _adapt_format(self, chat_format: ChatFormat) -> ChatFormat:
         return chat_format
@@ -293,7 +268,7 @@ def _plan_call(encoder: ChatEncoder, call: SimpleNamespace, conversations: list[
         )
     if call.return_assistant_tokens_mask and not (call.return_dict and call.tokenize):
         raise ValueError("return_assistant_tokens_mask needs return_dict=True and tokenize=True")
-    options = [call.kwargs.get(name) for name in ("system", "add_thinking", "modality")]
+    options = call.system, call.add_thinking, call.modality
     chats = for_each_chat(lambda c: encoder.plan_prompt(c, cue, continues, *options), conversations)
     for chat in chats if call.truncation and not (cue or continues) else ():
         if any(turn[3] for turn in chat.turns):
@@ -301,11 +276,9 @@ def _plan_call(encoder: ChatEncoder, call: SimpleNamespace, conversations: list[
     return chats
 
 
-def _as_batch(conversation: Any) -> tuple[list[Any], bool]:
-    items = conversation
-    if type(items) is not list:
-        items = as_list(getattr(items, "messages", items))
-    first = items[0] if items else None
-    if isinstance(first, (list, tuple, np.ndarray)) or hasattr(first, "messages"):
-        return items, True
-    return [items], False
+def _end_with_empty_part(messages: list[Any]) -> list[Any]:
+    """transformers continues only a final part that it finds unchanged, so with no mark in it."""
+    last = as_mapping(messages[-1])
+    content = last["content"]
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return [*messages[:-1], {**last, "content": [*parts, {"type": "text", "text": ""}]}]
