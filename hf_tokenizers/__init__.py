@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .inspection import inspect_chat as inspect_chat
     from .loading import load as load
     from .runtime.chat_format import ChatFormat as ChatFormat
     from .runtime.plain_text import ChatError as ChatError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, since transformers takes seconds to import.
 _MODULES = {
+    "inspect_chat": "inspection",
     "load": "loading",
     "ChatError": "runtime.plain_text",
     "ChatFormat": "runtime.chat_format",
