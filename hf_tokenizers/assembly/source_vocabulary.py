@@ -1,6 +1,8 @@
 """A source's vocabulary and special tokens, as stock transformers would load them."""
 
 import json
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -23,11 +25,12 @@ from .tokenizer_files import (
 )
 
 SPECIAL_NAMES = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
-_KEPT_SETTINGS: dict[str, Any] = {
-    "model_max_length": int | float,
-    **dict.fromkeys(("padding_side", "truncation_side", "processor_class"), str),
+_KEPT_SETTINGS: dict[str, Callable[[Any], bool]] = {  # Each with the values that it takes.
+    "model_max_length": lambda value: type(value) in (int, float) and 0 < value < math.inf,
+    "padding_side": lambda value: value in ("left", "right"),
+    "truncation_side": lambda value: value in ("left", "right"),
+    "processor_class": lambda value: isinstance(value, str),
 }
-_SIDES = ("left", "right")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -121,9 +124,10 @@ def _read_config(folder: Path) -> dict[str, Any]:
         stored |= read_json(folder / "special_tokens_map.json")
     config = {name: stored[name] for name in _KEPT_SETTINGS if stored.get(name) is not None}
     for name, value in config.items():
-        is_side = name.endswith("_side")
-        if not isinstance(value, _KEPT_SETTINGS[name]) or (is_side and value not in _SIDES):
+        if not _KEPT_SETTINGS[name](value):
             raise TypeError(f"{name} cannot be {value!r:.60}")
+    if "model_max_length" in config:
+        config["model_max_length"] = int(config["model_max_length"])
     config |= {name: _spell(stored[name]) for name in SPECIAL_NAMES if stored.get(name)}
     extra = stored.get("extra_special_tokens") or stored.get("model_specific_special_tokens") or {}
     listed = stored.get("additional_special_tokens") or []

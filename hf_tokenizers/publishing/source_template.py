@@ -44,9 +44,9 @@ def _find_difference(assembly: Assembly, template: str, chats: Any, cue: bool) -
                 add_generation_prompt=cue,
                 **tokenizer.special_tokens_map,
             )[0][0]
+            theirs = source.encode(rendered, add_special_tokens=False).ids
         except Exception as error:  # A template can raise anything.
             return f"it fails on an ordinary chat ({error})"
-        theirs = source.encode(rendered, add_special_tokens=False).ids
         ours = tokenizer.build_chatml_ids(messages, cue)
         if ours != theirs:
             pairs = enumerate(zip([*ours, None], [*theirs, None], strict=False))

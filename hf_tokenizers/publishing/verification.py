@@ -101,8 +101,11 @@ def _describe_job(
     folder: Path, chats: Sequence[str | Path], column: str | None, random_cases: int
 ) -> dict[str, Any]:
     config = read_json(folder / CONFIG)
-    family = get_family(config["tokenizer_family"])
-    chat_format = family.chat_format and ChatFormat.from_dict(config.get("chat_format", {}))
+    try:
+        family = get_family(config["tokenizer_family"])
+        chat_format = family.chat_format and ChatFormat.from_dict(config.get("chat_format", {}))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{folder / CONFIG}: {error}") from None
     named = chat_format.named_tokens if chat_format else ()
     markers = (chat_format and chat_format.reasoning) or ()
     added = read_added_tokens(folder)

@@ -115,6 +115,14 @@ def test_config_files_that_contradict_the_vocabulary_are_refused(checkpoint, tmp
         build("chatml", tmp_path / "out", checkpoint)
 
 
+@pytest.mark.parametrize("setting", [{"model_max_length": float("nan")}, {"padding_side": "Left"}])
+def test_a_setting_that_transformers_cannot_use_is_named(checkpoint, tmp_path, setting):
+    update_json(checkpoint / "tokenizer_config.json", **setting)
+
+    with pytest.raises(ValueError, match=rf"tokenizer_config\.json.*{next(iter(setting))} cannot"):
+        build("chatml", tmp_path / "out", checkpoint)
+
+
 def test_a_token_that_a_sentencepiece_model_lacks_is_not_dropped(tmp_path):
     model = (REFERENCE / "gpt" / "sentencepiece.model").read_bytes()
     write_folder(tmp_path, {"tokenizer.model": model, "added_tokens.json": {"<new>": 9000}})
