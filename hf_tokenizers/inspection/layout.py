@@ -1,0 +1,169 @@
+"""The builder's ids and labels, divided by message or by chunk and block."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+from pathlib import Path
+from typing import Any
+
+from ..data.readers import Row, read_rows
+from ..loading import load
+from ..runtime.chat_segments import NO_MESSAGE, as_list, as_mapping
+from ..runtime.tokenization_pulpie import SEP, Chunk
+from ..runtime.vocabulary import IGNORED
+from .spans import Section, SpanReader, count
+from .view import Inspection
+
+
+def inspect_chat(
+    tokenizer: Any,
+    messages_or_blocks: Any,
+    *,
+    train_on: str = "assistant",
+    max_length: int | None = None,
+) -> Inspection:
+    """A chat as `encode_chat` encodes it, or as a prompt if it has no reply. For Pulpie, blocks
+    as `pack_blocks` packs them. Print the result, or leave it as a notebook cell's value."""
+    if not hasattr(tokenizer, "build_chatml_ids"):
+        raise TypeError(
+            f"a {type(tokenizer).__name__} has no id builder; load the repo with "
+            "hf_tokenizers.load, or with trust_remote_code=True"
+        )
+    return _inspect(tokenizer, as_list(messages_or_blocks), None, train_on, max_length)
+
+
+def inspect_file(
+    repo: str | Path,
+    chat_file: str | Path,
+    *,
+    row: int = 1,
+    column: str | None = None,
+    train_on: str = "assistant",
+    max_length: int | None = None,
+) -> Inspection:
+    """One row of a file of chats or blocks, counted from 1."""
+    if row < 1:
+        raise ValueError(f"row is {row}, but rows are counted from 1")
+    tokenizer = load(repo)
+    reply_role = tokenizer.chat_format.reply_role if tokenizer.chat_format else ""
+    rows = read_rows([chat_file], column=column, reply_role=reply_role)
+    found = _find_row(rows, row, chat_file)
+    try:
+        items = found.messages or found.blocks or []
+        view = _inspect(tokenizer, items, found.labels, train_on, max_length)
+    except ValueError as error:
+        raise ValueError(f"{found.location}: {error}") from None
+    more = f"This is row {row}, and there are more: --row {row + 1} shows the next."
+    return replace(view, title=found.location, notes=view.notes + [more] * _has_more(rows))
+
+
+def _find_row(rows: Iterator[Row], wanted: int, source: str | Path) -> Row:
+    number = 0
+    for number, row in enumerate(rows, 1):
+        if number == wanted:
+            return row
+    raise ValueError(f"{source} has {count(number, 'row')}, so there is no row {wanted}")
+
+
+def _has_more(rows: Iterator[Row]) -> bool:
+    try:
+        return next(rows, None) is not None
+    except ValueError:  # A bad row is reported when it is asked for.
+        return True
+
+
+def _inspect(
+    tokenizer: Any, items: list[Any], labels: list[int] | None, train_on: str, limit: int | None
+) -> Inspection:
+    if tokenizer.chat_format is None:
+        if train_on != "assistant":
+            raise ValueError("train_on is for chats, and pulpie labels blocks; leave it out")
+        return _lay_out_blocks(tokenizer, items, labels, limit)
+    if items and isinstance(items[0], str):
+        raise ValueError("these are blocks, which only pulpie takes; give a list of messages")
+    return _lay_out_chat(tokenizer, items, train_on, limit)
+
+
+def _lay_out_chat(
+    tokenizer: Any, messages: list[Any], train_on: str, max_length: int | None
+) -> Inspection:
+    encoder = tokenizer.chat_encoder
+    chat = encoder.plan_prompt(messages)
+    is_prompt = train_on in ("assistant", "last") and not any(t[0].is_reply for t in chat.turns)
+    if not is_prompt:
+        chat = encoder.plan(messages, train_on)
+    planned = {turn[2] for turn in chat.turns}
+    encoded = encoder.encode([chat], max_length)
+    ids, trained = encoded.ids.tolist(), encoded.trained.tolist()
+    indices = encoder.list_message_indices(chat)
+
+    reader, sizes, sections, start = SpanReader(tokenizer), Counter(indices), [], 0
+    for index, run in groupby(indices):
+        end = start + len(list(run))
+        detail = count(end - start, "token")
+        if index == NO_MESSAGE:
+            title = "generation prompt" if start else "added by the format"
+        else:
+            title = f"{index + 1}. {as_mapping(messages[index])['role']}"
+            if end - start < sizes[index]:  # System text is folded into the middle of it.
+                detail = f"{end - start:,} of its {count(sizes[index], 'token')}"
+        if any(trained[start:end]):
+            detail += f", {sum(trained[start:end]):,} trained"
+        sections.append(Section(title, detail, reader.read(ids[start:end], trained[start:end])))
+        start = end
+
+    notes = ["This chat has no reply, so it is shown as a prompt."] * is_prompt
+    if dropped := sorted(planned - {turn[2] for turn in chat.turns}):
+        notes.append(
+            f"To fit {count(max_length or 0, 'token')}, {count(chat.dropped_tokens, 'token')} "
+            f"were dropped, in {'messages' if dropped[1:] else 'message'} {_list_numbers(dropped)}."
+        )
+    summary = f"{count(len(ids), 'token')}, {sum(trained):,} trained"
+    return Inspection("Prompt" if is_prompt else "Conversation", summary, sections, notes)
+
+
+def _list_numbers(indices: list[int]) -> str:
+    runs = groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
+    numbers = ([index + 1 for _, index in run] for _, run in runs)
+    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in numbers)
+
+
+def _lay_out_blocks(
+    tokenizer: Any, blocks: list[Any], labels: Sequence[int] | None, max_length: int | None
+) -> Inspection:
+    limit = {} if max_length is None else {"max_length": max_length}
+    if blocks and isinstance(blocks[0], Mapping):
+        ids = tokenizer.build_chatml_ids(blocks, **limit)
+        sep = tokenizer.vocabulary.control_tokens[SEP]
+        chunks = [Chunk(ids, list(range(len(blocks))), [p for p, i in enumerate(ids) if i == sep])]
+    else:
+        chunks = tokenizer.pack_blocks(blocks, **limit)
+    reader = SpanReader(tokenizer)
+    sections = [
+        section
+        for number, chunk in enumerate(chunks, 1)
+        for section in _divide_chunk(reader, chunk, number, labels)
+    ]
+    total = sum(len(chunk.input_ids) for chunk in chunks)
+    summary = (
+        f"{count(total, 'token')}, {count(len(blocks), 'block')} in {count(len(chunks), 'chunk')}"
+    )
+    return Inspection("Page", summary, sections, [])
+
+
+def _divide_chunk(
+    reader: SpanReader, chunk: Chunk, number: int, labels: Sequence[int] | None
+) -> Iterator[Section]:
+    ids = chunk.input_ids
+    detail = f"{count(len(ids), 'token')}, {count(len(chunk.block_indices), 'block')}"
+    yield Section(f"chunk {number}", detail, reader.read(ids[:1], [False]))
+    bounds = pairwise([0, *chunk.sep_positions])
+    for index, (previous, sep) in zip(chunk.block_indices, bounds, strict=True):
+        label = IGNORED if labels is None else labels[index]
+        detail = f"{count(sep - previous, 'token')}, read at position {sep}"
+        detail += f", label {label}" * (label != IGNORED) + ", truncated" * chunk.truncated
+        trained = [False] * (sep - previous - 1) + [label != IGNORED]
+        spans = reader.read(ids[previous + 1 : sep + 1], trained)
+        yield Section(f"block {index + 1}", detail, spans)
+    yield Section(f"end of chunk {number}", "1 token", reader.read(ids[-1:], [False]))
