@@ -100,6 +100,9 @@ class FamilyMixin(Host):
     def _name_auto_classes(cls, has_tokenizer_json: bool) -> list[str]:
         return [cls.__name__, cls.__name__]  # transformers 4 fails on an empty slot.
 
+    def _is_generated(self, template: Any) -> bool:
+        return False
+
     def _save_pretrained(
         self, save_directory: Any, file_names: tuple[str, ...], *args: Any, **kwargs: Any
     ) -> tuple[str, ...]:
@@ -113,7 +116,7 @@ class FamilyMixin(Host):
             config["additional_special_tokens"] = config.pop("extra_special_tokens")
         if named := config.pop("model_specific_special_tokens", None):
             config["extra_special_tokens"] = named
-        if isinstance(self.chat_template, str):
+        if self._is_generated(self.chat_template):
             config["chat_template"] = self.chat_template  # JavaScript looks nowhere else.
         config["model_input_names"] = self.model_input_names
         config["added_tokens_decoder"] = self.describe_added_tokens()
