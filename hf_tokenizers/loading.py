@@ -7,6 +7,7 @@ from typing import Any
 
 from .assembly.assemble import assemble
 from .assembly.families import FAMILIES, Family, get_family
+from .assembly.source_template import compare_with_source
 from .assembly.sources import find_source
 from .assembly.tokenizer_files import (
     CONFIG,
@@ -49,7 +50,10 @@ def load(
             with suppress(ValueError):  # AutoTokenizer leaves that file out of the cache.
                 found = find_source(source, revision)
         with TemporaryDirectory() as folder:
-            tokenizer = assemble(Path(folder), found, chosen).tokenizer
+            assembly = assemble(Path(folder), found, chosen)
+        if chosen.follows_source_template and built_as is None:
+            compare_with_source(assembly, found.folder, force=False)
+        tokenizer = assembly.tokenizer
     tokenizer.name_or_path = str(source)
     return tokenizer
 

@@ -128,3 +128,10 @@ def test_a_stock_repos_stop_ids_do_not_depend_on_who_filled_the_cache(hub, tmp_p
     assert ids["<|im_end|>"] in load("them/model", "chatml").stop_token_ids
     hub.before.clear()
     assert load("them/model", "chatml").stop_token_ids == [ids["<|im_end|>"], ids["<|endoftext|>"]]
+
+
+def test_a_stock_tokenizer_whose_template_differs_is_refused(demo_repo, tmp_path):
+    shutil.copy(demo_repo("chatml") / "tokenizer.json", tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("You are Ada. {{ messages[0].content }}")
+    with pytest.raises(ValueError, match="Prompts differ"):
+        load(tmp_path, "chatml")

@@ -121,16 +121,22 @@ def _write_fast_files(
     backend: Any = vocabulary.backend
     added = backend.get_added_tokens_decoder().values()
     config: dict[str, Any] = {}
-    cuts = False
     if chat_format:
         control = {token.content for token in added if token.special} | {*chat_format.named_tokens}
         spellings = {token.content for token in added}
-        writer = TemplateWriter(chat_format, spellings, control, marks, vocabulary.content_prefix)
-        config["chat_template"], cuts = writer.write(), marks and writer.needs_cuts
+        writer = TemplateWriter(
+            chat_format,
+            spellings,
+            control,
+            marks,
+            vocabulary.content_prefix,
+            vocabulary.drops_spaces,
+        )
+        config["chat_template"] = writer.write()
         config["generated_template_sha256"] = template_digest(config["chat_template"])
         if response_template := write_response_template(chat_format):
             config["response_template"] = response_template
-    content = prepare_tokenizer_json(backend, family, chat_format, marks, cuts)
+    content = prepare_tokenizer_json(backend, family, chat_format, marks)
     compact = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
     (folder / TOKENIZER_JSON).write_bytes(compact.encode())
     if (content["pre_tokenizer"] or {}).get("add_prefix_space"):

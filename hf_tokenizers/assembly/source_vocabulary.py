@@ -10,6 +10,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
+from ..runtime.tokenization_gpt import open_model
 from .sentencepiece_comparison import find_difference
 from .sentencepiece_conversion import InexactConversionError, convert_sentencepiece
 from .sentencepiece_model import Piece, describe_losses, has_dummy_prefix, parse_model
@@ -41,6 +42,7 @@ class SourceVocabulary:
     sha256: str
     sentencepiece_model: bytes | None = None
     content_prefix: str | None = None  # What a template writes between header and content.
+    drops_spaces: bool = False
     notes: list[str] = field(default_factory=list)
 
 
@@ -91,6 +93,9 @@ def read_sentencepiece(
     vocabulary = SourceVocabulary(None, config, sha256(model).hexdigest(), model)
     vocabulary.notes = describe_losses(model)
     vocabulary.content_prefix = " " if has_dummy_prefix(model) else ""
+    vocabulary.drops_spaces = open_model(model).normalize("a  a") == open_model(model).normalize(
+        "a a"
+    )
     try:
         converted = convert_sentencepiece(model, control)
         obstacle = find_difference(model, control, converted, headers)

@@ -12,7 +12,7 @@ from .families import Family
 
 
 def prepare_tokenizer_json(
-    source: Tokenizer, family: Family, chat_format: ChatFormat | None, escapes: bool, cuts: bool
+    source: Tokenizer, family: Family, chat_format: ChatFormat | None, marks: bool
 ) -> dict[str, Any]:
     content = json.loads(source.to_str())
     content["truncation"] = content["padding"] = None
@@ -20,18 +20,35 @@ def prepare_tokenizer_json(
         content["model"]["dropout"] = None
     _prepare_control_tokens(content["added_tokens"], source, family, chat_format)
     content["post_processor"] = _choose_post_processor(source, family, chat_format)
-    escape = {"type": "Replace", "pattern": {"String": ESCAPE}, "content": ""}
-    # JavaScript would keep a separator that is given as a String.
-    cut = {"type": "Split", "pattern": {"Regex": CUT}, "behavior": "Removed", "invert": False}
-    for name, key, step in (
-        ("normalizer", "normalizers", escape if escapes else None),
-        ("pre_tokenizer", "pretokenizers", cut if cuts else None),
+    for name, key, steps in (
+        ("normalizer", "normalizers", _list_escape_steps(family)),
+        ("pre_tokenizer", "pretokenizers", _list_cut_steps(family, chat_format)),
     ):
         content[name] = original = without_mark_steps(content[name])
-        if step:
+        if marks and steps:
             rest = [] if original is None else original.get(key, [original])
-            content[name] = {"type": "Sequence", key: [step, *rest]}
+            content[name] = {"type": "Sequence", key: [*steps, *rest]}
     return content
+
+
+def _list_escape_steps(family: Family) -> list[dict[str, Any]]:
+    # JavaScript takes a stretch of text for a token if that is all it spells once normalised. So
+    # an escape at the very end becomes a cut. `$` also matches before a newline, hence the first
+    # step; look-around would be slow in some engines.
+    changes = [("Regex", f"{ESCAPE}(?:{ESCAPE}){{0,9}}\n", "\n"), ("Regex", f"{ESCAPE}$", CUT)]
+    if family.name == "gpt":  # Its header is always part of the stretch.
+        changes = []
+    return [
+        {"type": "Replace", "pattern": {kind: pattern}, "content": content}
+        for kind, pattern, content in (*changes, ("String", ESCAPE, ""))
+    ]
+
+
+def _list_cut_steps(family: Family, chat_format: ChatFormat | None) -> list[dict[str, Any]]:
+    if family.name == "gpt" and not (chat_format and chat_format.separate_reasoning):
+        return []
+    # JavaScript would keep a separator that is given as a String.
+    return [{"type": "Split", "pattern": {"Regex": CUT}, "behavior": "Removed", "invert": False}]
 
 
 def _prepare_control_tokens(

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..assembly.assemble import Assembly, assemble
+from ..assembly.source_template import compare_with_source
 from ..assembly.sources import Source, find_source
 from ..assembly.tokenizer_files import MODEL_CONFIG, dump_json
 from ..runtime.tokenization_pulpie import SEP
@@ -21,7 +22,6 @@ from .recipes import RECIPE_FOLDER, Recipe
 from .replacement import holds_model, plan_replacement
 from .repo_files import BUILD_RECORD, CARD, REFERENCES
 from .samples import list_reference_cases
-from .source_template import compare_with_source
 from .verification import Verification, verify_repo
 
 RECORD_VERSION = 1

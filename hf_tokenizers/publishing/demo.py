@@ -23,6 +23,11 @@ _VOCAB_SIZE = 1000
 _SEMANTIC_TOKENS = 4096
 _FISH_NAMES = "pad phoneme_start phoneme_end text voice interleave audio_start audio_end audio_pad"
 _LLAMA_NAMES = "begin_of_text end_of_text start_header_id end_header_id eot_id"
+# Trainers need these. The other families' classes name their own.
+_NAMED_TOKENS = {
+    "chatml": {"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"},
+    "llama3": {"eos_token": "<|eot_id|>", "pad_token": "<|end_of_text|>"},
+}
 
 
 def write_demo_source(family: str, folder: Path) -> None:
@@ -35,6 +40,8 @@ def write_demo_source(family: str, folder: Path) -> None:
         raise ValueError(f"There is no demo vocabulary for {family!r}; choose from {known}.")
     folder.mkdir(parents=True, exist_ok=True)
     _MAKERS[family]().save(str(folder / "tokenizer.json"))
+    if family in _NAMED_TOKENS:
+        (folder / "tokenizer_config.json").write_text(json.dumps(_NAMED_TOKENS[family]))
 
 
 def _read_corpus() -> list[str]:

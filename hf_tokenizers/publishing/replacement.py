@@ -34,7 +34,7 @@ READ_PATTERNS = (*SOURCE_PATTERNS, BUILD_RECORD, "vocab.json", "vocab.txt")
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".ckpt")
 _ID_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _FEATURES = {
-    "tool calls": r"\btools\b|tool_calls\b(?! or message.function_call)",
+    "tool calls": "tool",
     "documents": r"\bdocuments\b",
     "images": "image",
     "reasoning": "think",

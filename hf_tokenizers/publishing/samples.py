@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..assembly.ordinary_chats import ORDINARY_CHATS, ORDINARY_PROMPTS, chat
 from ..runtime.chat_format import ChatFormat
 from ..runtime.plain_text import CUT, ESCAPE
 
@@ -30,24 +31,6 @@ AWKWARD_TEXT = (
 )
 
 
-def chat(*texts: Any, system: str | None = None) -> list[dict[str, Any]]:
-    """Messages that alternate from the user."""
-    turns = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(texts)]
-    return turns if system is None else [{"role": "system", "content": system}, *turns]
-
-
-ORDINARY_PROMPTS = (
-    chat("What is the capital of France?"),
-    chat("Name a prime.", "Seven.", "And another?", system="Answer in one word."),
-    chat("Fix this:\n\n  x = [1, 2", "Close the bracket:\n\n  x = [1, 2]", "Danke, \u6771\u4eac!"),
-    chat("  Mind the spaces. \n"),
-)
-ORDINARY_CHATS = (
-    chat("Good morning!", "Good morning. How can I help?"),
-    chat("Name a prime.", "Seven.", "And another?", "Eleven.", system="Answer in one word."),
-)
-
-
 def list_reference_cases(control: Sequence[str]) -> list[Case]:
     """A few cases that show a porter each rule of the format."""
     finished = (
@@ -70,6 +53,8 @@ def list_awkward_cases(
     spellings of the vocabulary's added tokens, which between them the fixed cases all hold."""
     texts = [*AWKWARD_TEXT, ESCAPE, CUT]
     texts += ["".join(tokens[at : at + 400]) for at in range(0, len(tokens), 400)]
+    for token in (*tokens[:3], *tokens[-1:], *(chat_format.named_tokens if chat_format else ())):
+        texts += [token, f"{token}\n\n{token}\n"]
     cases = [{"messages": chat(text, text), "add_generation_prompt": False} for text in texts]
     if chat_format:
         cases += [{"messages": messages} for messages in _list_odd_chats(chat_format)]
@@ -89,6 +74,7 @@ def _list_odd_chats(chat_format: ChatFormat) -> Iterator[list[Any]]:
     for extra in (
         {"tool_calls": [{"type": "function"}]},
         {"tool_calls": None, "weight": None, "reasoning_content": None, "name": "Ada"},
+        {"images": ["a.png"]},
         {"weight": 0.5},
         {"modality": "text"},
         {"modality": "smell"},

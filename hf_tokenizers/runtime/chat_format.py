@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, fields
+from hashlib import sha256
 from typing import Any
 
 FORMAT_VERSION = 1
@@ -85,6 +87,12 @@ class ChatFormat:
     def to_dict(self) -> dict[str, Any]:
         values = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
         return {"version": FORMAT_VERSION, **values}
+
+    @property
+    def digest(self) -> str:
+        """Defaults are left out, so that a field added in a later version does not change it."""
+        values = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
+        return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
 
     @property
     def reply_roles(self) -> tuple[str, ...]:

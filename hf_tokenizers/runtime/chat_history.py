@@ -21,29 +21,36 @@ def _read_role(planner: Planner, ids: list[int], header: int) -> str:
 
 
 def refuse_prompt(planner: Planner, ids: list[int]) -> None:
-    """Raise if `ids` open with another role's header and go on to a reply's."""
+    """Raise if `ids` open with a header and go on to a reply's."""
     turn_start = planner.vocabulary.control_tokens[planner.format.turn_start]
-    table = planner.vocabulary.token_bytes  # Padding, BOS and -100 stand for no text.
-    first = next((at for at, i in enumerate(ids) if i == turn_start or table.get(i) != b""), None)
-    if first is None or ids[first] != turn_start:
+    if (first := _find_opening_header(planner, ids, turn_start)) is None:
         return
-    replies = (
-        _read_role(planner, ids, at) in planner.format.reply_roles
-        for at in range(first, len(ids))
-        if ids[at] == turn_start
-    )
-    if not next(replies) and any(replies):
+    later = (at for at in range(first + 1, len(ids)) if ids[at] == turn_start)
+    if any(_read_role(planner, ids, at) in planner.format.reply_roles for at in later):
         raise ValueError(
             "these ids begin with the prompt, not the reply; pass prompt_length, the number of "
             "ids that the model was given"
         )
 
 
+def _find_opening_header(planner: Planner, ids: list[int], turn_start: int) -> int | None:
+    table = planner.vocabulary.token_bytes  # Padding, BOS and -100 stand for no text.
+    for at, token_id in enumerate(ids):
+        if token_id == turn_start or table.get(token_id) != b"":
+            return at if token_id == turn_start else None
+    return None
+
+
 def close_turn(planner: Planner, ids: list[int], stop_ids: list[int]) -> tuple[Frame, list[int]]:
     """The last turn of `ids`, and the ids that it lacks to be complete."""
     chat_format = planner.format
     turn_start = planner.vocabulary.control_tokens[chat_format.turn_start]
-    header = next((at for at in reversed(range(len(ids))) if ids[at] == turn_start), None)
+    separator = unpack(planner.separator)
+    gap = 1 + len(separator)
+    # A model can sample a turn's start inside its reply. Only after a stop is it a header.
+    starts = (at for at in reversed(range(1, len(ids))) if ids[at] == turn_start)
+    headers = (at for at in starts if any(i in stop_ids for i in ids[max(0, at - gap) : at]))
+    header = next(headers, _find_opening_header(planner, ids, turn_start))
     role = chat_format.reply_role if header is None else _read_role(planner, ids, header)
     if role not in (chat_format.roles or ("system", "user")):
         role = chat_format.reply_role if role in chat_format.reply_roles else "user"
@@ -51,7 +58,7 @@ def close_turn(planner: Planner, ids: list[int], stop_ids: list[int]) -> tuple[F
     stop = find_stop(ids, stop_ids, header or 0)
     if stop == len(ids):
         return frame, unpack(frame.tail)
-    separator, rest = unpack(planner.separator), ids[stop + 1 :]
+    rest = ids[stop + 1 :]
     if rest != separator[: len(rest)]:
         raise ValueError(
             f"the last turn stops at position {stop}, but {len(rest)} more ids follow; "

@@ -8,12 +8,18 @@ from dataclasses import asdict, dataclass, is_dataclass
 from typing import Any
 
 from .chat_format import ChatFormat
-from .plain_text import MAX_CHARACTERS, ChatError, check_text, size_error
+from .plain_text import (
+    FOREIGN_KEYS,
+    MAX_CHARACTERS,
+    REASONING_KEYS,
+    ChatError,
+    check_text,
+    size_error,
+)
 from .text_encoder import ID_SIZE, pack
 from .vocabulary import Vocabulary
 
 TRAIN_ON = ("assistant", "last", "all")
-REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")  # transformers' three names.
 MAX_ROLE_LENGTH = 64
 NO_MESSAGE = -1
 
@@ -201,11 +207,12 @@ class Planner:
         """Read a message with parts, reasoning, a weight or a modality, or say what is wrong."""
         message = as_mapping(message)
         if "role" not in message:
-            raise ChatError("it has no `role`", "bad role")
+            hint = "; pass a row's `messages`, not the row" if "messages" in message else ""
+            raise ChatError(f"it has no `role`{hint}", "bad role")
         frame = self.frame(message["role"], message.get("modality"))
-        for key in ("tool_calls", "function_call"):
-            if message.get(key):
-                raise ChatError(f"it has `{key}`, and this format has no tools", "tool call")
+        for key in filter(message.get, FOREIGN_KEYS):
+            cause = "tool call" if key in FOREIGN_KEYS[:3] else "unsupported part"
+            raise ChatError(f"it has `{key}`, which this format cannot express", cause)
         weight = message.get("weight")
         if weight not in (None, 0, 1):
             raise ChatError(f"`weight` must be 0 or 1, not {weight!r:.40}")
@@ -292,7 +299,7 @@ def _choose_trained(chat: Chat) -> None:
         if turn[3]:
             return
     raise ChatError(
-        f"nothing to train: train_on={chat.train_on!r} finds no reply whose weight is not 0",
+        f"nothing to train: train_on={chat.train_on!r} selects no message with a weight above 0",
         "nothing to train",
     )
 

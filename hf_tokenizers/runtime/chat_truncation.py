@@ -25,7 +25,7 @@ def fit(planner: Planner, chat: Chat, max_length: int, cut_replies: bool) -> Non
     if chat.train_on in (None, "last"):
         _drop_oldest(planner, chat, limit)
         if (needed := _measure(chat)[-1]) > limit and not cut_replies:
-            raise _too_long(chat, "the system text and the last exchange", needed, max_length)
+            raise _too_long("the system text and the last exchange", needed, max_length)
     if chat.train_on is not None:
         _drop_newest(planner, chat, max_length, cut_replies)
     chat.dropped_tokens = (ends[-1] - (chat.cut_at or _measure(chat)[-1])) // ID_SIZE
@@ -96,16 +96,14 @@ def _drop_newest(planner: Planner, chat: Chat, max_length: int, cut_replies: boo
     first_trained = next(at for at, turn in enumerate(chat.turns) if turn[3])
     counts = [count for count in (*_find_exchanges(chat), len(chat.turns)) if count > first_trained]
     if counts[0] > whole_turns:
-        raise _too_long(
-            chat, "the turns up to the first trained reply", ends[counts[0]], max_length
-        )
+        what = "the turns to the end of the first trained exchange"
+        raise _too_long(what, ends[counts[0]], max_length)
     _keep(chat, counts[bisect_right(counts, whole_turns) - 1])
 
 
-def _too_long(chat: Chat, what: str, needed: int, max_length: int) -> ChatError:
-    way_out = "shorten the text" if chat.train_on is None else "let cut_replies cut into a reply"
+def _too_long(what: str, needed: int, max_length: int) -> ChatError:
     return ChatError(
         f"{what} need {needed // ID_SIZE} tokens, but max_length is {max_length}; "
-        f"raise it, or {way_out}",
+        "raise it, or shorten the text",
         "too long",
     )

@@ -14,6 +14,9 @@ from hashlib import sha256
 ESCAPE = "\ufdec\ufded"
 CUT = "\ufdec\ufdee"
 MAX_CHARACTERS = 16_000_000
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")  # transformers' three names.
+# What a message can say besides its text, and no format here can write.
+FOREIGN_KEYS = ("tool_calls", "function_call", "tools", "images", "audio", "refusal")
 
 
 class ChatError(ValueError):
@@ -65,14 +68,17 @@ def with_escapes(
     for token in sorted(control):
         numbered = re.match(r"[<\[]\D+(?=\d)", token)
         series.setdefault(numbered[0] if numbered else token, []).append(token)
-    strings = []
+    strings, endings = [], set()
     for stem, tokens in series.items():
         shared = len(tokens) > 8 and not any(stem in token for token in (*matched, *markers))
         strings += [stem] if shared else tokens
-    lists = {"control_strings": strings, "marker_strings": sorted(markers)}
+        endings |= {re.split(r"\d", token)[-1] or token[-1] for token in tokens if shared}
+    # A string that overlaps itself, as @@@ does, can match again after a replacement.
+    strings += [s for s in strings for at in range(1, len(s)) if s.startswith(s[at:])]
+    lists = {"control": strings, "marker": markers, "added": matched, "ending": endings}
     return re.sub(
-        r"(?m)^(\{%- set (control_strings|marker_strings) = ).*",
-        lambda line: f"{line[1]}[{', '.join(map(quote, lists[line[2]]))}] -%}}",
+        r"(?m)^(\{%- set (control|marker|added|ending)_strings = ).*",
+        lambda line: f"{line[1]}[{', '.join(map(quote, sorted(lists[line[2]])))}] -%}}",
         template,
     )
 

@@ -113,8 +113,8 @@ def without_mark_steps(step: dict[str, Any] | None) -> dict[str, Any] | None:
     if step is None or step["type"] != "Sequence":
         return step
     key = "normalizers" if "normalizers" in step else "pretokenizers"
-    marks = ({"String": ESCAPE}, {"Regex": CUT})
-    steps = [inner for inner in step[key] if inner.get("pattern") not in marks]
+    patterns = ("".join(inner.get("pattern", {}).values()) for inner in step[key])
+    steps = [s for s, p in zip(step[key], patterns, strict=True) if not p.startswith((ESCAPE, CUT))]
     return {**step, key: steps} if len(steps) > 1 else next(iter(steps), None)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from transformers import PreTrainedTokenizerFast
+from transformers import AddedToken, PreTrainedTokenizerFast
 from transformers.dynamic_module_utils import get_relative_import_files
 
 from .vocabulary import Vocabulary, open_vocabulary
@@ -38,8 +38,11 @@ class FamilyMixin(Host):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         kwargs.setdefault("tokenizer_family", self.family)
         kwargs.setdefault("clean_up_tokenization_spaces", False)
+        named = self.default_special_tokens | kwargs.pop("borrowed_pieces", {})
+        self._is_loaded = False
         super().__init__(*args, **kwargs)
-        for name, token in self.default_special_tokens.items():
+        self._is_loaded = True
+        for name, token in named.items():
             if name not in kwargs and self._find_token(token) is not None:
                 setattr(self, name, token)
 
@@ -70,9 +73,31 @@ class FamilyMixin(Host):
         return ids
 
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
+        if self._is_loaded:
+            control, markers = self._list_reserved()
+            added, reserved = self.added_tokens_decoder, control | markers
+            new_tokens = [  # Adding a control token again would make it an ordinary one.
+                added.get(reserved.get(str(token))) or self._prepare_token(token, special_tokens)
+                for token in new_tokens
+            ]
         count = super()._add_tokens(new_tokens, special_tokens=special_tokens)
         _VOCABULARIES.pop(self, None)
         return count
+
+    def _prepare_token(self, token: Any, special: bool) -> Any:
+        """The escape mark works only on tokens that are matched before normalising."""
+        flags = {"content": token} if isinstance(token, str) else token.__getstate__()
+        special = special or bool(flags.get("special"))
+        if special and len(flags["content"]) == 1:
+            raise ValueError(
+                f"{flags['content']!r} is too short to be told from text; use <|name|>"
+            )
+        if special or self._matches_as_written(flags["content"]):
+            return AddedToken(**{**flags, "special": special, "normalized": False})
+        return token
+
+    def _matches_as_written(self, token: str) -> bool:
+        return False
 
     def describe_added_tokens(self) -> dict[str, Any]:
         return {
@@ -118,6 +143,13 @@ class FamilyMixin(Host):
             config["extra_special_tokens"] = named
         if self._is_generated(self.chat_template):
             config["chat_template"] = self.chat_template  # JavaScript looks nowhere else.
+        # A pad token may be a piece such as "!". Loading would make it special, and change ids.
+        special = {token.content for token in self.added_tokens_decoder.values() if token.special}
+        for name, token in self.special_tokens_map.items():
+            is_piece = isinstance(token, str) and self._find_token(token) is not None
+            if is_piece and token not in special:
+                config.pop(name, None)
+                config.setdefault("borrowed_pieces", {})[name] = token
         config["model_input_names"] = self.model_input_names
         config["added_tokens_decoder"] = self.describe_added_tokens()
         config_file.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", "utf-8")

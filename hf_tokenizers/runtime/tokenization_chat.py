@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
-from transformers import AddedToken, BatchEncoding, PreTrainedTokenizerBase
+from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .chat_batches import Layout, as_batch, build_batch
 from .chat_encoding import ChatEncoder, for_each_chat
@@ -26,13 +27,12 @@ from .vocabulary import Vocabulary  # noqa: F401
 _STOCK_SIGNATURE = inspect.signature(PreTrainedTokenizerBase.apply_chat_template)
 _STOCK_DEFAULTS = {p.name: p.default for p in list(_STOCK_SIGNATURE.parameters.values())[1:]}
 _STOCK_DEFAULTS |= {"conversation": None, "system": None, "add_thinking": False, "modality": None}
+_WITHOUT_EFFECT = ("verbose", "split_special_tokens")  # Text is always kept from control tokens.
 _NO_LIMIT = 10**20  # transformers writes a missing `model_max_length` as a huge number.
 
 
 class ChatMixin(FamilyMixin):
     default_format: ClassVar[ChatFormat | None] = None
-    # Such a normaliser would add its prefix to a new token's spelling too.
-    normalizer_adds_prefix: ClassVar[bool] = False
     chat_template: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -47,6 +47,10 @@ class ChatMixin(FamilyMixin):
         self._chat_format = self._adapt_format(chat_format)
         self.generated_template_sha256 = kwargs.get("generated_template_sha256")
         self._require_tokens(self._name_control_tokens())
+        template = self.chat_template
+        if self._is_generated(template) and self._chat_format.digest not in template:
+            warnings.warn("dropped a chat template that was made for another format", stacklevel=2)
+            self.chat_template = None
         self._update_escapes()
 
     @property
@@ -129,19 +133,25 @@ class ChatMixin(FamilyMixin):
         extra, max_length = dict(call.tokenizer_kwargs or ()), call.max_length
         side, multiple = extra.pop("padding_side", None), extra.pop("pad_to_multiple_of", None)
         wants_mask = extra.pop("return_attention_mask", None) is not False
+        extra = {k: v for k, v in extra.items() if v and k not in _WITHOUT_EFFECT}
         cuts = call.truncation not in (False, None, "do_not_truncate")
         continues = call.continue_final_message in (True, "content")
         if not call.tokenize or extra or (call.continue_final_message and not continues):
             # Only rendered text can answer these.
-            if cuts and call.tokenize:
-                raise ValueError("truncation by turns cannot be combined with these options")
+            if call.tokenize and (cuts or (call.return_assistant_tokens_mask and not self.is_fast)):
+                raise ValueError("these options exclude truncation, and masks on a slow class")
+            rows = [chat.messages for chat in chats]
+            given["conversation"] = rows if batched else rows[0]
+            given["tokenizer_kwargs"] = dict(
+                call.tokenizer_kwargs or (), split_special_tokens=False
+            )
             try:
                 return super().apply_chat_template(**given)
             except ValueError:
                 if not continues:
                     raise
-            opened = [_end_with_empty_part(chat.messages) for chat in chats]
-            given["conversation"] = opened if batched else opened[0]
+            rows = list(map(_end_with_empty_part, rows))
+            given["conversation"] = rows if batched else rows[0]
             return super().apply_chat_template(**given)
         if max_length is None and self.model_max_length < _NO_LIMIT:
             max_length = self.model_max_length
@@ -168,6 +178,7 @@ class ChatMixin(FamilyMixin):
         encoder, ids = self.chat_encoder, as_ids(token_ids)
         if ids and not isinstance(ids[0], (int, np.integer)):
             raise TypeError("extend_chat takes one sequence of ids, not a batch or text")
+        ids = [] if ids == unpack(encoder.opening) else ids  # BOS alone is no turn.
         last, closing = close_turn(encoder, ids, self.stop_token_ids) if ids else (None, [])
         chat = encoder.plan(messages, after=last)
         chat.cue = encoder.cue(add_thinking, modality) if add_generation_prompt else b""
@@ -224,17 +235,12 @@ class ChatMixin(FamilyMixin):
         return isinstance(template, str) and template_digest(template) == digest
 
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
-        # The template's escape mark works only on tokens that are matched before normalising.
-        markers = self._chat_format.reasoning or ()
-        new_tokens = [
-            AddedToken(token, normalized=False, special=special_tokens)
-            if isinstance(token, str) and (token in markers or self.normalizer_adds_prefix)
-            else token
-            for token in new_tokens
-        ]
         count = super()._add_tokens(new_tokens, special_tokens)
         self._update_escapes()
         return count
+
+    def _matches_as_written(self, token: str) -> bool:
+        return token in (self._chat_format.reasoning or ())
 
     def _update_escapes(self) -> None:
         """Keep the generated template safe against control tokens added after the build."""

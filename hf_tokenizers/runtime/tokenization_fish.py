@@ -93,7 +93,8 @@ class FishTokenizerFast(ChatMixin, FastBackend):
             if isinstance(reference, Mapping):
                 reference = reference.get("text"), reference.get("codes")
             try:
-                if len(reference) != 2 or not isinstance(reference[0], str):
+                is_pair = isinstance(reference, (list, tuple)) and len(reference) == 2
+                if not (is_pair and isinstance(reference[0], str)):
                     raise ChatError("it must be a transcript and its codes")
                 voices.append(self._check_codes(reference[1], whole=True))
             except ChatError as error:

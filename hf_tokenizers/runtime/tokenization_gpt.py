@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tokenizers import Tokenizer
 from transformers import AddedToken, PreTrainedTokenizer
 
 # transformers 4 copies only the files that this one imports itself.
@@ -44,7 +45,6 @@ def open_model(model: bytes, control_pieces: Collection[str] = ()) -> Any:
 class GPTMixin(ChatMixin):
     family = "gpt"
     vocab_files_names = VOCAB_FILES
-    normalizer_adds_prefix = True
     default_format = ChatFormat(
         turn_start="<|im_start|>",
         turn_end="<|im_end|>",
@@ -71,6 +71,9 @@ class GPTMixin(ChatMixin):
 
     def _read_files(self, kwargs: dict[str, Any]) -> None:
         pass
+
+    def _matches_as_written(self, token: str) -> bool:
+        return True  # The normaliser would put its dummy prefix in front of the token's spelling.
 
     def _adapt_format(self, chat_format: ChatFormat) -> ChatFormat:
         ids = [self.im_start_id, self.im_end_id]
@@ -131,6 +134,14 @@ class GPTTokenizer(GPTMixin, PreTrainedTokenizer):
         pieces = self.sp_model.id_to_piece(list(range(self.vocab_size)))
         return {piece: i for i, piece in enumerate(pieces)} | self.added_tokens_encoder
 
+    def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
+        count = super()._add_tokens(new_tokens, special_tokens)
+        if self._is_loaded and "tokenizer.json" in self._files:  # A save must hold them there too.
+            converted = Tokenizer.from_buffer(self._files["tokenizer.json"])
+            converted.add_tokens([token for _, token in sorted(self.added_tokens_decoder.items())])
+            self._files = {**self._files, "tokenizer.json": converted.to_str().encode()}
+        return count
+
     def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
         return self.sp_model.id_to_piece(self.sp_model.encode(text.replace(ESCAPE, "")))
 
@@ -156,6 +167,9 @@ class GPTTokenizer(GPTMixin, PreTrainedTokenizer):
         reserved = control | markers
         model = open_model(self._files[MODEL_FILE], reserved)
         added = {t: i for t, i in self.added_tokens_encoder.items() if t not in reserved}
+        for token in map(self.added_tokens_decoder.__getitem__, added.values()):
+            if token.lstrip or token.rstrip or token.single_word:
+                raise ValueError(f"chats need the fast class to honour the flags of {token!r}")
         spellings = "|".join(map(re.escape, sorted(added, key=len, reverse=True)))
         pieces = {token_id: token for token, token_id in self.get_vocab().items()}
 

@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn
 
 from .chat_responses import decode, find_stop, for_each_row
-from .plain_text import MAX_CHARACTERS, ChatError, check_text, size_error
+from .plain_text import (
+    FOREIGN_KEYS,
+    MAX_CHARACTERS,
+    REASONING_KEYS,
+    ChatError,
+    check_text,
+    size_error,
+)
 from .text_encoder import ID_SIZE, unpack
 from .tokenization_base import FastBackend
 from .vocabulary import Vocabulary  # noqa: F401  (transformers 4 copies direct imports only)
@@ -64,9 +71,18 @@ class PulpieTokenizerFast(FastBackend):
         return chunks
 
     def build_chatml_ids(
-        self, messages: Any, add_generation_prompt: bool = True, *, max_length: int | None = None
+        self,
+        messages: Any,
+        add_generation_prompt: bool = True,
+        *,
+        max_length: int | None = None,
+        **chat_options: Any,
     ) -> list[int]:
         """One chunk, with each message's content as a block."""
+        if any(chat_options.values()):
+            self.encode_chat()
+        if not isinstance(messages, Iterable):
+            raise ChatError(f"messages must be a list, not {type(messages).__name__}")
         limit = 8192 if max_length is None else max_length
         chunks = self.pack_blocks([_read_block(m, n) for n, m in enumerate(messages, 1)], limit)
         if not chunks:
@@ -123,8 +139,8 @@ class PulpieTokenizerFast(FastBackend):
 
 
 def _read_block(message: Any, number: int) -> Any:
-    if not isinstance(message, Mapping) or message.get("tool_calls"):
-        raise ChatError(f"message {number}: it must be a dict whose `content` is a block of text")
+    if not isinstance(message, Mapping) or any(map(message.get, FOREIGN_KEYS + REASONING_KEYS)):
+        raise ChatError(f"message {number}: it must be a dict with only a block as `content`")
     content = message.get("content")
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
         texts = [part.get("text") if part.get("type") == "text" else None for part in content]

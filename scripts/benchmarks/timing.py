@@ -59,4 +59,4 @@ def race(
         rounds.append((their_time.cpu / our_time.cpu, their_time, our_time))
         del their_output, our_output
     middle = median(ratio for ratio, _, _ in rounds)
-    return next(Result(interface, peer, *times) for ratio, *times in rounds if ratio == middle)
+    return next(Result(interface, peer, a, b) for ratio, a, b in rounds if ratio == middle)

@@ -89,7 +89,7 @@ ChatTokenizerFast.save_pretrained = save_pretrained
 
 def test_the_command_prints_the_smallest_conversation_a_template_gets_wrong(repo, run_command):
     content = read_json(repo / "tokenizer.json")
-    del content["normalizer"]["normalizers"][0]  # The step that deletes the escape mark.
+    content["normalizer"] = None  # It deleted the escape mark.
     write_folder(repo, {"tokenizer.json": content})
 
     process = run_command("verify", repo)

@@ -43,6 +43,12 @@ def test_the_final_message_is_continued(tokenizer, oracle, text):
     assert tokenizer.encode(rendered, add_special_tokens=False) == expected
 
 
+def test_tokenizer_options_cannot_change_the_ids(tokenizer, oracle):
+    for extra in ({"split_special_tokens": True, "verbose": True}, {"return_length": True}):
+        result = tokenizer.apply_chat_template(iter(CHAT), tokenizer_kwargs=extra)
+        assert result["input_ids"] == oracle.build(CHAT)
+
+
 def test_another_template_goes_to_transformers(tokenizer, oracle):
     result = tokenizer.apply_chat_template(CHAT, chat_template="{{ messages[1].content }}")
     assert result["input_ids"] == oracle.enc("Hello")

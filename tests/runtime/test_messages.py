@@ -68,6 +68,7 @@ def test_text_parts_are_joined(tokenizer, family, oracle):
         ({"content": [{"type": "image", "url": "a.png"}]}, "part 1 has type 'image'"),
         ({"content": None, "tool_calls": [{"type": "function"}]}, "tool_calls"),
         ({"content": None}, "missing or null"),
+        ({"images": ["a.png"]}, "`images`"),
         ({"content": 7}, "is int"),
         ({"weight": 0.5}, "`weight` must be 0 or 1"),
         ({"content": "ab\ud83e"}, "character 3 is a lone surrogate"),

@@ -75,6 +75,20 @@ def test_sampled_ids_are_never_encoded_again(tokenizer, oracle):
         assert tokenizer.extend_chat(ids, chat("Why?")) == closed + oracle.separator + rest
 
 
+def test_a_sampled_turn_start_is_part_of_the_reply(tokenizer, oracle):
+    prompt = oracle.build(chat("Hi"), True)
+    sampled = [*prompt, *oracle.enc("so"), oracle.cue()[0], *oracle.enc("user\nx")]
+    rest = [oracle.reply_end, *oracle.separator, *oracle.turn("user", "Why?"), *oracle.cue()]
+    assert tokenizer.extend_chat(sampled, chat("Why?")) == sampled + rest
+    assert tokenizer.extend_chat(oracle.build([]), chat("Hi")) == prompt
+
+
+def test_a_prompt_that_opens_with_a_greeting_is_no_reply(demo_tokenizer, oracle_of):
+    prompt = oracle_of("chatml").build(chat("", "Welcome", "Hi")[1:], True)
+    with pytest.raises(ValueError, match="prompt_length"):
+        demo_tokenizer("chatml").decode_response(prompt)
+
+
 def test_extending_refuses_padding_and_batches(tokenizer, oracle):
     ids = oracle.build(chat("Hi", "Hello"))
     with pytest.raises(ValueError, match="cut off the padding"):

@@ -62,20 +62,21 @@ def test_a_subclass_with_its_own_init(demo_repo, oracle_of):
     assert polite.build_chatml_ids(AWKWARD, False) == oracle_of("velqora").build(AWKWARD)
 
 
-def test_added_tokens_are_seen_by_every_route(tokenizer, tmp_path):
-    tokenizer, messages = copy.deepcopy(tokenizer), chat("a zorblat <|mine|> b")
-    tokenizer.build_chatml_ids(messages)
-    tokenizer.add_tokens(["zorblat"])
-    tokenizer.add_special_tokens({"additional_special_tokens": ["<|mine|>"]})
-    word, control = tokenizer.convert_tokens_to_ids(["zorblat", "<|mine|>"])
-    ids = tokenizer.build_chatml_ids(messages, False)
-    assert word in ids
-    assert control not in ids
-    assert tokenizer.decode_response([word, control]) == "zorblat"
-    tokenizer.save_pretrained(tmp_path)
-    for trusted in (True, False):
-        reloaded = AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=trusted)
-        assert reloaded.apply_chat_template(messages)["input_ids"] == ids
+def test_a_template_for_another_format_is_dropped(demo_repo, oracle_of):
+    stored = load(demo_repo("velqora")).chat_format.to_dict() | {"default_system": "Be kind."}
+    with pytest.warns(UserWarning, match="another format"):
+        changed = VelqoraTokenizerFast.from_pretrained(demo_repo("velqora"), chat_format=stored)
+    assert changed.chat_template is None
+    expected = oracle_of("velqora").build(chat("Hi", system="Be kind."))
+    assert changed.apply_chat_template(chat("Hi"))["input_ids"] == expected
+
+
+def test_a_copy_saved_without_the_code_can_get_it_back(family, oracle, demo_repo, tmp_path):
+    plain = AutoTokenizer.from_pretrained(demo_repo(family), trust_remote_code=False)
+    plain.save_pretrained(tmp_path)
+    load(tmp_path).save_pretrained(tmp_path)
+    mended = AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=True)
+    assert mended.build_chatml_ids(AWKWARD, False) == oracle.build(AWKWARD)
 
 
 def test_threads_and_plain_calls_do_not_disturb_chats(tokenizer, oracle):

@@ -5,9 +5,9 @@ from typing import Any
 
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from ..assembly.assemble import Assembly
-from ..assembly.tokenizer_files import read_templates
-from .samples import ORDINARY_CHATS, ORDINARY_PROMPTS
+from .assemble import Assembly
+from .ordinary_chats import ORDINARY_CHATS, ORDINARY_PROMPTS
+from .tokenizer_files import read_templates
 
 
 def compare_with_source(assembly: Assembly, folder: Path, force: bool) -> list[str]:
@@ -21,7 +21,7 @@ def compare_with_source(assembly: Assembly, folder: Path, force: bool) -> list[s
         if not force:
             raise ValueError(
                 f"{notes[0]} The model was probably trained on the source's. Match it under "
-                "[format] in a recipe (default_system is the usual cause), or pass --force."
+                "[format] in a recipe (default_system is the usual cause), or build with --force."
             )
     elif difference := _find_difference(assembly, template, ORDINARY_CHATS, False):
         notes.append(
