@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from transformers import BatchEncoding
 
 from .chat_encoding import EncodedChats
-from .chat_segments import NO_MESSAGE, as_list
-from .text_encoder import ID_SIZE, unpack
+from .chat_segments import NO_MESSAGE, Chat, as_list
+from .text_encoder import unpack
 from .vocabulary import IGNORED
 
 _FILLERS = {"labels": IGNORED, "message_indices": NO_MESSAGE}
@@ -42,35 +42,37 @@ def as_batch(conversation: Any) -> tuple[list[Any], bool]:
 
 
 def build_batch(
-    tokenizer: Any,
-    encoded: EncodedChats,
-    layout: Layout,
-    names: Collection[str],
-    message_indices: list[int] | None = None,
+    tokenizer: Any, chats: list[Chat], layout: Layout, names: Collection[str]
 ) -> BatchEncoding:
-    """`input_ids` and `attention_mask`, with `labels` or `assistant_masks` if they are named."""
+    """`input_ids`, `attention_mask` and the columns in `names`, for chats that are encoded."""
+    encoder = tokenizer.chat_encoder
     pads = layout.padding not in (False, None, "do_not_pad")
-    as_arrays = pads or layout.return_tensors is not None
-    # As lists, labels share the ids' int objects, which are most of the cost of a row.
-    ids = encoded.ids if as_arrays else unpack(encoded.packed)
 
-    def repeat(value: int) -> Any:
-        return np.full(len(ids), value, np.int32) if as_arrays else [value] * len(ids)
+    def list_columns(some: list[Chat], encoded: EncodedChats, ids: Any, repeat: Any) -> Any:
+        columns = {"input_ids": ids, "attention_mask": (ones := repeat([1], len(ids)))}
+        if "labels" in names:
+            columns["labels"] = encoded.keep_trained(ids, repeat([IGNORED], len(ids)))
+        if "assistant_masks" in names:
+            columns["assistant_masks"] = encoded.keep_trained(ones, repeat([0], len(ids)))
+        if "message_indices" in names:
+            columns["message_indices"] = [i for c in some for i in encoder.list_message_indices(c)]
+        return columns
 
-    columns = {"input_ids": ids, "attention_mask": repeat(1)}
-    if "labels" in names:
-        columns["labels"] = encoded.keep_trained(ids, repeat(IGNORED))
-    if "assistant_masks" in names:
-        columns["assistant_masks"] = encoded.keep_trained(columns["attention_mask"], repeat(0))
-    if message_indices is not None:
-        columns["message_indices"] = message_indices
-    if as_arrays:
-        columns = _pad(tokenizer, columns, np.diff(encoded.offsets), layout, pads)
-    elif layout.batched:
-        rows = [slice(a // ID_SIZE, b // ID_SIZE) for a, b in pairwise(encoded.bounds)]
-        columns = {name: [values[row] for row in rows] for name, values in columns.items()}
+    def list_row(chat: Chat) -> dict[str, list[int]]:
+        # Labels share the ids' int objects, which are most of the cost of a row.
+        encoded = encoder.assemble([chat])
+        return list_columns([chat], encoded, unpack(encoded.packed), operator.mul)
+
     batch = BatchEncoding()
-    batch.data = columns  # The constructor would copy them one by one.
+    if pads or layout.return_tensors is not None:
+        encoded = encoder.assemble(chats)
+        columns = list_columns(chats, encoded, encoded.ids, np.repeat)
+        batch.data = _pad(tokenizer, columns, np.diff(encoded.offsets), layout, pads)
+    elif layout.batched:
+        rows = list(map(list_row, chats))
+        batch.data = {name: [row[name] for row in rows] for name in rows[0]}
+    else:
+        batch.data = list_row(chats[0])
     return batch.convert_to_tensors(layout.return_tensors)
 
 

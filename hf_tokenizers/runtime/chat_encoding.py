@@ -82,10 +82,15 @@ class ChatEncoder(Planner):
     def encode(
         self, chats: list[Chat], max_length: int | None = None, cut_replies: bool = False
     ) -> EncodedChats:
+        self.encode_and_fit(chats, max_length, cut_replies)
+        return self.assemble(chats)
+
+    def encode_and_fit(
+        self, chats: list[Chat], max_length: int | None, cut_replies: bool = False
+    ) -> None:
         self.encode_bodies(chats)
         if max_length is not None:
             for_each_chat(lambda chat: self.fit(chat, max_length, cut_replies), chats)
-        return self.assemble(chats)
 
     def encode_bodies(self, chats: list[Chat]) -> None:
         """Encode the text of all the chats in one engine call."""

@@ -163,6 +163,8 @@ def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]
 
     def accelerated(texts: list[str]) -> list[bytes]:
         try:
+            if len(texts) < 32 and sum(map(len, texts)) < 16_000:  # Its threads would only spin.
+                return [encode_flat([text], split_special_tokens=True)[0] for text in texts]
             ids, offsets = encode_flat(texts, split_special_tokens=True)
         except BaseException as error:  # Its regex engine gives up or panics on very long runs.
             if not isinstance(error, ValueError) and type(error).__name__ != "PanicException":

@@ -92,7 +92,7 @@ class ChatMixin(FamilyMixin):
         """The indices of the messages that `build_chatml_ids` drops, given the same arguments."""
         chat = self.chat_encoder.plan_prompt(messages, **options)
         before = {turn[2] for turn in chat.turns}
-        self.chat_encoder.encode([chat], max_length)
+        self.chat_encoder.encode_and_fit([chat], max_length)
         return sorted(before - {turn[2] for turn in chat.turns})
 
     def encode_chat(
@@ -111,12 +111,11 @@ class ChatMixin(FamilyMixin):
         encoder = self.chat_encoder
         conversations, batched = as_batch(conversation)
         chats = for_each_chat(lambda one: encoder.plan(one, train_on or ""), conversations)
-        encoded = encoder.encode(chats, max_length, cut_replies)
+        encoder.encode_and_fit(chats, max_length, cut_replies)
         layout = Layout(batched, return_tensors, padding, max_length, padding_side)
         if not return_details:
-            return build_batch(self, encoded, layout, ["labels"])
-        indices = [index for chat in chats for index in encoder.list_message_indices(chat)]
-        batch = build_batch(self, encoded, layout, ["labels"], indices)
+            return build_batch(self, chats, layout, ["labels"])
+        batch = build_batch(self, chats, layout, ["labels", "message_indices"])
         dropped = [chat.dropped_tokens for chat in chats]
         batch["dropped_tokens"] = dropped if batched or return_tensors else dropped[0]
         return batch.convert_to_tensors(return_tensors)
@@ -155,10 +154,10 @@ class ChatMixin(FamilyMixin):
             return super().apply_chat_template(**given)
         if max_length is None and self.model_max_length < _NO_LIMIT:
             max_length = self.model_max_length
-        encoded = self.chat_encoder.encode(chats, max_length if cuts else None)
+        self.chat_encoder.encode_and_fit(chats, max_length if cuts else None)
         layout = Layout(batched, call.return_tensors, call.padding, max_length, side, multiple)
         names = ["assistant_masks"] if call.return_assistant_tokens_mask else []
-        batch = build_batch(self, encoded, layout, names)
+        batch = build_batch(self, chats, layout, names)
         if not wants_mask:
             del batch["attention_mask"]
         return batch if call.return_dict else batch["input_ids"]

@@ -59,7 +59,7 @@ class Interfaces:
                 for chat in chats
             ]
 
-        chats, stock = self._chats(200), apply(self.stock)
+        chats, stock = self._chats(100), apply(self.stock)
         yield race("encode_chat, one at a time", "stock", chats, stock, ours)
         yield race("apply_chat_template, one at a time", "stock", chats, stock, apply(self.ours))
         if self.subject.name in ("qwen3", "fish"):
@@ -88,7 +88,9 @@ class Interfaces:
                 each.ids for each in engine.encode_batch_fast(texts, False, False)
             ]
 
-        name, chats, encode = "the dataset job's encoding step", self._chats(500), open_engine()
+        # Two engines take turns here, and only on much text does each run at its steady rate.
+        chats = self._chats(3000 if self.engine == "fastokens" else 300)
+        name, encode = "the dataset job's encoding step", open_engine()
         yield race(name, "the engine alone", chats, alone, ours, lambda *_: True)
         if self.engine == "fastokens":
             encode = open_engine()
@@ -113,12 +115,12 @@ class Interfaces:
             return list(map(self.ours.build_chatml_ids, prompts))
 
         def write_short() -> list[Chat]:
-            chats = [self.writer.write_short_chat() for _ in range(1000)]
+            chats = [self.writer.write_short_chat() for _ in range(500)]
             # The minimal Gemma template cannot fold a system message.
             return [chat[1:] for chat in chats] if self.subject.name == "gemma3" else chats
 
         def write_growing() -> list[Chat]:
-            chats = [self.writer.write_chat(exchanges=20) for _ in range(3)]
+            chats = [self.writer.write_chat(exchanges=20) for _ in range(2)]
             return [chat[:count] for chat in chats for count in range(1, 41)]
 
         yield race("build_chatml_ids, a short chat", "stock", write_short, stock, ours)
@@ -158,7 +160,7 @@ class Interfaces:
         yield race(
             "stream_response, one long line",
             "TextIteratorStreamer",
-            lambda: with_steps(encode([self.writer.write_line(1000)])),
+            lambda: with_steps(encode([self.writer.write_line(600)])),
             stream_stock,
             stream_ours,
         )

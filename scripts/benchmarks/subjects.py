@@ -18,9 +18,11 @@ from .text import Writer
 NAMES = ("qwen3", "fish", "gemma3", "gpt", "velqora", "pulpie")
 
 
-def _write_template(bos: str, header: str, ends: tuple[str, str], gap: str, cue: str) -> str:
+def _write_template(
+    bos: str, header: str, ends: tuple[str, str], gap: str, cue: str, prefix: str = ""
+) -> str:
     """The least that gives this benchmark's chats their ids and masks."""
-    turn = "{{ m.content }}"
+    turn = f"{{{{ '{prefix}' + m.content }}}}" if prefix else "{{ m.content }}"
     return (
         f"{bos}{{% for m in messages %}}{header}{{% if m.role == 'assistant' %}}"
         f"{{% generation %}}{turn}{ends[1]}{{% endgeneration %}}{{% else %}}{turn}{ends[0]}"
@@ -34,7 +36,7 @@ TEMPLATES = {
     "qwen3": _write_template("", _HEADER, _ENDS, _NEWLINE, _CUE),
     "fish": _write_template("", _HEADER, _ENDS, _NEWLINE, _CUE + "<|voice|>"),
     "velqora": _write_template("", _HEADER, ("<|im_end|>", "<|eot_id|>"), "", _CUE),
-    "gpt": _write_template("", _HEADER, _ENDS, "", _CUE),
+    "gpt": _write_template("", _HEADER, _ENDS, "", _CUE, prefix=" "),
     "gemma3": _write_template(
         "<bos>",
         "<start_of_turn>{{ 'user\\n' if m.role == 'user' else 'model\\n' }}",

@@ -29,7 +29,7 @@ class Result:
 
 
 def measure(work: Callable[[], Any]) -> tuple[Time, Any]:
-    gc.collect()
+    gc.collect(1)
     start = Time(time.process_time(), time.perf_counter())
     output = work()
     return Time(time.process_time(), time.perf_counter()) - start, output
