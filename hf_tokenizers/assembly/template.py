@@ -9,6 +9,7 @@ from ..runtime.plain_text import CUT, ESCAPE, FOREIGN_KEYS, MAX_CHARACTERS, REAS
 
 # transformers appends this and a space to a message that is to be continued, and cuts there.
 CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG"
+_ELSE = "else"
 
 
 def _refuse(condition: str, reason: str) -> str:
@@ -26,7 +27,7 @@ def _set(name: str, value: str) -> str:
 
 def _block(opening: str, *lines: str) -> Iterator[str]:
     yield f"{{%- {opening} -%}}"
-    yield from (line if line == "{%- else -%}" else f"  {line}" for line in lines)
+    yield from ("{%- else -%}" if line == _ELSE else f"  {line}" for line in lines)
     yield f"{{%- end{opening.split()[0]} -%}}"
 
 
@@ -166,7 +167,7 @@ class TemplateWriter:
             "if position < 0",
             _refuse("loop.last", "A system message needs a user message after it"),
             _set("ns.system", f"ns.text + {quote(self.format.fold_system)}"),
-            "{%- else -%}",
+            _ELSE,
             *turn,
         )
 
@@ -241,7 +242,7 @@ class TemplateWriter:
         yield from _block(
             "if is_reply and message.weight | default(1) != 0",
             f"{{%- generation -%}}{{{{- ns.text + {end} -}}}}{{%- endgeneration -%}}",
-            "{%- else -%}",
+            _ELSE,
             f"{{{{- ns.text + {end} -}}}}",
         )
         if chat_format.separator:

@@ -83,7 +83,7 @@ def _open_cluster(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
         import dask
         import distributed
     except ImportError:
-        raise ValueError("--scheduler needs Dask: pip install 'hf-tokenizers[cluster]'") from None
+        raise ValueError("--scheduler needs Dask: pip install distributed") from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except OSError:

@@ -13,7 +13,6 @@ from ..assembly.source_template import compare_with_source
 from ..assembly.sources import Source, find_source
 from ..assembly.tokenizer_files import MODEL_CONFIG, dump_json
 from ..runtime.tokenization_pulpie import SEP
-from ..runtime.vocabulary import IGNORED
 from .card import write_card
 from .demo import write_demo_source
 from .embeddings import check_embedding_table
@@ -21,6 +20,7 @@ from .installation import install, list_files
 from .recipes import RECIPE_FOLDER, Recipe
 from .replacement import holds_model, plan_replacement
 from .repo_files import BUILD_RECORD, CARD, REFERENCES
+from .route_checker import build as build_ids_and_mask
 from .samples import list_reference_cases
 from .verification import Verification, verify_repo
 
@@ -135,11 +135,7 @@ def _write_documents(
 def _list_references(tokenizer: Any) -> list[dict[str, Any]]:
     chat_format, rows = tokenizer.chat_format, []
     for case in list_reference_cases(chat_format.emitted_tokens if chat_format else [SEP]):
-        row = {**case, "ids": tokenizer.build_chatml_ids(**case)}
-        if chat_format:
-            has_reply = any(message["role"] == "assistant" for message in case["messages"])
-            labels = tokenizer.encode_chat(case["messages"])["labels"] if has_reply else []
-            trained = [int(label != IGNORED) for label in labels]
-            row["trained"] = trained + [0] * (len(row["ids"]) - len(trained))
-        rows.append(row)
+        tokenizer.build_chatml_ids(**case)  # Says why, if the format refuses it.
+        ids, trained = build_ids_and_mask(tokenizer, case)
+        rows.append({**case, "ids": ids} | ({"trained": trained} if chat_format else {}))
     return rows

@@ -139,19 +139,7 @@ class ChatMixin(FamilyMixin):
             # Only rendered text can answer these.
             if call.tokenize and (cuts or (call.return_assistant_tokens_mask and not self.is_fast)):
                 raise ValueError("these options exclude truncation, and masks on a slow class")
-            rows = [chat.messages for chat in chats]
-            given["conversation"] = rows if batched else rows[0]
-            given["tokenizer_kwargs"] = dict(
-                call.tokenizer_kwargs or (), split_special_tokens=False
-            )
-            try:
-                return super().apply_chat_template(**given)
-            except ValueError:
-                if not continues:
-                    raise
-            rows = list(map(_end_with_empty_part, rows))
-            given["conversation"] = rows if batched else rows[0]
-            return super().apply_chat_template(**given)
+            return self._render([chat.messages for chat in chats], batched, continues, given)
         if max_length is None and self.model_max_length < _NO_LIMIT:
             max_length = self.model_max_length
         self.chat_encoder.encode_and_fit(chats, max_length if cuts else None)
@@ -214,6 +202,18 @@ class ChatMixin(FamilyMixin):
             return read(ids, start, find_stop(ids, stop_ids, start))
 
         return for_each_row(read_row, token_ids, prompt_length)
+
+    def _render(
+        self, rows: list[Any], batched: bool, continues: bool, given: dict[str, Any]
+    ) -> Any:
+        options = dict(given.get("tokenizer_kwargs") or (), split_special_tokens=False)
+        given |= {"conversation": rows if batched else rows[0], "tokenizer_kwargs": options}
+        try:
+            return super().apply_chat_template(**given)
+        except ValueError:
+            if not continues:
+                raise
+        return self._render(list(map(_end_with_empty_part, rows)), batched, False, given)
 
     def _adapt_format(self, chat_format: ChatFormat) -> ChatFormat:
         return chat_format

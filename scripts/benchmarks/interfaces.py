@@ -11,7 +11,7 @@ from jinja2 import Template
 from renderers.base import build_training_sample, create_renderer
 from renderers.configs import Qwen3Instruct2507RendererConfig
 from tokenizers import Tokenizer
-from transformers import TextIteratorStreamer
+from transformers import AutoTokenizer, TextIteratorStreamer
 
 from .subjects import Subject
 from .text import Chat, Writer
@@ -48,6 +48,9 @@ class Interfaces:
         chats, stock = self._chats(500), apply(self.stock)
         yield race("encode_chat, 500 chats", "stock", chats, stock, self.ours.encode_chat, agree)
         yield race("apply_chat_template, 500 chats", "stock", chats, stock, apply(self.ours))
+        if self.engine == "reference":
+            plain = apply(AutoTokenizer.from_pretrained(self.subject.repo, trust_remote_code=False))
+            yield race("the template without code, 500 chats", "stock", chats, stock, plain)
 
     def time_single_chats(self) -> Iterator[Result]:
         def ours(chats: list[Chat]) -> list[Any]:

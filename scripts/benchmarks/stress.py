@@ -7,14 +7,16 @@ from .processes import run
 from .subjects import Subject
 
 _PREAMBLE = """
-import json, resource, sys, time
+import ctypes, json, sys, time
 sys.modules["torch"] = None
 import hf_tokenizers
 tokenizer = hf_tokenizers.load(sys.argv[1])
 def chat(*texts):
     return [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(texts)]
-def peak_mb(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def peak_mb(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
 tokenizer.encode_chat(chat("Hi", "Hello"))
+ctypes.CDLL(None).malloc_trim(0)  # Loading leaves free memory and a peak, which would hide growth.
+with open("/proc/self/clear_refs", "w") as file: file.write("5")
 """
 _GROW = """
 def measure(size):

@@ -1,5 +1,6 @@
 """For each vocabulary, our built repo and its stock peer."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,8 +74,14 @@ def prepare(name: str, scratch: Path) -> Subject:
         source = build_repo(unmarked, source=source, out=scratch / "exact", verify=False).folder
     backend = Tokenizer.from_file(str(source / "tokenizer.json"))
     stock = PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=TEMPLATES.get(name))
-    stock.save_pretrained(scratch / f"{name}-stock")
-    return Subject(name, repo, scratch / f"{name}-stock")
+    stock.save_pretrained(folder := scratch / f"{name}-stock")
+    # Published repos list their added tokens, which spares loading a second parse.
+    added = {i: token.__getstate__() for i, token in stock.added_tokens_decoder.items()}
+    config = json.loads((folder / "tokenizer_config.json").read_bytes())
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps(config | {"added_tokens_decoder": added})
+    )
+    return Subject(name, repo, folder)
 
 
 def _train(family: str) -> Path:
