@@ -1,6 +1,6 @@
 """The one reader of chat files, behind every command that takes them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 from .files import ROW_SUFFIXES, TEXT_SUFFIXES, find_files, get_suffix, open_text
 from .records import PIECE_BYTES, Record, read_pieces
 from .rows import Message, RowError, RowParser, describe_unknown_shape, parse_blocks
+
+OnError = Callable[[ValueError], None] | None
 
 _PASSAGE_CHARACTERS = 2048
 
@@ -23,12 +25,17 @@ class Row:
 
 
 def read_rows(
-    sources: Sequence[str | Path], *, column: str | None = None, reply_role: str = "model"
+    sources: Sequence[str | Path],
+    *,
+    column: str | None = None,
+    reply_role: str = "model",
+    on_error: OnError = None,
 ) -> Iterator[Row]:
     """Stream the rows of files, folders and globs. A bad row raises ValueError with its place.
 
     `column` names the column that holds the messages or blocks. Pass the format's `reply_role`
     to have the role `model` read as `assistant` where the format has no use for that name.
+    `on_error` is given each bad row's error in place of raising it. A damaged file still raises.
     """
     parser = RowParser(column, reply_role)
     for path in find_files(sources):
@@ -36,10 +43,12 @@ def read_rows(
             try:
                 yield _parse_row(record, parser.get_fields(record.load()), parser)
             except RowError as error:
-                raise ValueError(f"{record.location}: {error}") from None
+                _report(record, error, on_error)
 
 
-def read_texts(sources: Sequence[str | Path], *, column: str | None = None) -> Iterator[str]:
+def read_texts(
+    sources: Sequence[str | Path], *, column: str | None = None, on_error: OnError = None
+) -> Iterator[str]:
     """Stream the text of chats, blocks, `text` columns and plain text files."""
     parser = RowParser(column)
     for path in find_files(sources, ROW_SUFFIXES + TEXT_SUFFIXES):
@@ -50,7 +59,7 @@ def read_texts(sources: Sequence[str | Path], *, column: str | None = None) -> I
             try:
                 yield from _get_texts(record, parser)
             except RowError as error:
-                raise ValueError(f"{record.location}: {error}") from None
+                _report(record, error, on_error)
 
 
 def get_message_texts(message: Message) -> list[str]:
@@ -59,6 +68,13 @@ def get_message_texts(message: Message) -> list[str]:
     parts = [content] if isinstance(content, str) else content
     texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
     return [text for text in (message.get("reasoning_content"), *texts) if isinstance(text, str)]
+
+
+def _report(record: Record, error: RowError, on_error: OnError) -> None:
+    located = ValueError(f"{record.location}: {error}")
+    if on_error is None:
+        raise located from None
+    on_error(located)
 
 
 def _read_records(path: Path, column: str | None) -> Iterator[Record]:
