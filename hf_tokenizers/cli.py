@@ -1,5 +1,6 @@
 """The `hf-tokenizers` command. Each command imports what it needs, so that help is instant."""
 
+import io
 import json
 import os
 import shlex
@@ -45,6 +46,23 @@ Trust = Annotated[
 ]
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"hf-tokenizers {version('hf-tokenizers')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _take_global_options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def train(
     family: Annotated[str, Argument(metavar="FAMILY", help="velqora or gpt.")],
@@ -52,16 +70,30 @@ def train(
     out: Annotated[Path, Option(help="The folder for the vocabulary.")],
     vocab_size: Annotated[int | None, Option(help="Default: 32000 velqora, 28000 gpt.")] = None,
     column: Column = None,
-    force: Annotated[bool, Option("--force", help="Replace another vocabulary there.")] = False,
+    on_error: Annotated[str, Option(help="At a bad row: stop, or skip and count it.")] = "stop",
+    force: Annotated[bool, Option("--force", help="Replace the vocabulary there.")] = False,
 ) -> None:
     """Train a vocabulary."""
     from .data.readers import read_texts
     from .training import train_vocabulary
 
-    family, texts = family.lower(), read_texts(corpus, column=column)
+    skipped = 0
+
+    def skip(error: ValueError) -> None:
+        nonlocal skipped
+        skipped += 1
+        if skipped == 1:
+            _say(f"First row skipped: {error}")
+
+    if on_error not in ("stop", "skip"):
+        raise ValueError(f"--on-error is {on_error!r}. Use stop or skip.")
+    family = family.lower()
+    texts = read_texts(corpus, column=column, on_error=skip if on_error == "skip" else None)
     made = train_vocabulary(family, texts, out, vocab_size=vocab_size, progress=True, force=force)
+    if skipped:
+        _say(f"Rows skipped: {skipped:,}.")
     _say(f"Wrote {made.path}, with {made.size:,} tokens.")
-    _say(f"Next: hf-tokenizers build {family} --source {shlex.quote(str(out))}")
+    _say(f"Next: hf-tokenizers build {family} --source {shlex.quote(str(made.path.parent))}")
 
 
 @app.command()
@@ -75,11 +107,12 @@ def build(
     verify: Annotated[bool, Option(help="Check every route before writing.")] = True,
 ) -> None:
     """Assemble a repo, and verify it."""
+    from .data.files import expand_home
     from .publishing.build import build_repo
     from .publishing.display import print_builds, print_verification
     from .publishing.recipes import find_recipe
 
-    chosen = find_recipe(recipe)
+    chosen, out = find_recipe(recipe), out and expand_home(out)
     with _waiting(f"Building {chosen.name}"):
         built = build_repo(
             chosen, source=source, revision=revision, demo=demo, out=out, force=force, verify=verify
@@ -204,6 +237,8 @@ def encode(
         print(json.dumps(report.to_dict(), indent=2))
     else:
         print_report(report, console)
+    if not report.rows_written:
+        raise ValueError("Every row was rejected.")
 
 
 def run_publish(folder: Path) -> None:
@@ -287,6 +322,9 @@ def _quieten_libraries() -> None:
 
 def _run(command: Callable[[], object]) -> None:
     _quieten_libraries()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack some characters.
+            stream.reconfigure(errors="backslashreplace")
     try:
         command()
     except _USER_ERRORS as error:

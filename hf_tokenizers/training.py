@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from .data.files import expand_home
+
 VELQORA_TOKENS = [
     f"<|{name}|>" for name in ("unk", "pad", "bos", "eos", "im_start", "im_end", "eot_id")
 ]
@@ -48,8 +50,7 @@ def train_vocabulary(
 ) -> TrainedVocabulary:
     """Train on `texts` and write the family's vocabulary file into the folder `out`.
 
-    The same texts give the same bytes. A different vocabulary already in `out` is replaced
-    only with `force`.
+    The same texts give the same bytes. A vocabulary already in `out` is replaced only with `force`.
     """
     if family not in _RECIPES:
         raise ValueError(
@@ -66,10 +67,13 @@ def train_vocabulary(
             f"{recipe.smallest_size}, for its control tokens and every byte, "
             f"and at most {MAX_VOCAB_SIZE:,}."
         )
+    out = expand_home(out)
+    path = out / recipe.file_name
     # Checked now, since training can take hours.
     nearest = next(folder for folder in (out, *out.parents) if folder.exists())
     if not nearest.is_dir():
         raise ValueError(f"{nearest} is a file; give a folder to write {recipe.file_name} into.")
+    _check_vacant(path, force)
 
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), disable=not progress) as display:
@@ -80,18 +84,21 @@ def train_vocabulary(
             if corpus.error is not None:
                 raise corpus.error from corpus.error.__cause__
 
-    path = out / recipe.file_name
-    if path.exists() and not force and path.read_bytes() != content:
-        raise ValueError(
-            f"{path} holds another vocabulary, and a model trained with it needs its ids. "
-            "Choose another folder, or replace it with --force."
-        )
+    _check_vacant(path, force)  # Another run may have finished meanwhile.
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".training-") as scratch:
         staged = Path(scratch, path.name)
         staged.write_bytes(content)
         staged.replace(path)
     return TrainedVocabulary(path, size)
+
+
+def _check_vacant(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise ValueError(
+            f"{path} already holds a vocabulary, and a model trained with it needs its ids. "
+            "Choose another folder, or replace it with --force."
+        )
 
 
 class _Corpus:

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shlex
@@ -5,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.metadata import version
 
 import pytest
 
@@ -163,3 +165,44 @@ def test_an_installed_wheel_builds_outside_the_checkout(tmp_path):
     assert str(packages) in call(python, "-c", "import hf_tokenizers; print(hf_tokenizers)")
     assert "checks" in call(python.with_name("hf-tokenizers"), "build", "gpt", "--demo")
     assert (tmp_path / "model_repos" / "gpt-demo" / "tokenization_gpt.py").is_file()
+
+
+def test_version(run):
+    assert run("--version") == (0, f"hf-tokenizers {version('hf-tokenizers')}\n", "")
+
+
+def test_training_can_skip_bad_rows(run, tmp_path):
+    (tmp_path / "a.jsonl").write_text(f"{json.dumps(CHAT)}\n7\n8\n")
+    command = "train", "velqora", "a.jsonl", "--out", "words"
+    assert run(*command)[0] == run(*command, "--on-error", "ignore")[0] == 1
+    status, output, _ = run(*command, "--on-error", "skip")
+    assert status == 0 and "a.jsonl, line 2" in output and "Rows skipped: 2." in output
+
+
+def test_encoding_fails_after_its_report_if_every_row_is_rejected(run, tmp_path, demo_repo):
+    (tmp_path / "a.jsonl").write_text("7\n")
+    status, output, _ = run("encode", demo_repo("velqora"), "a.jsonl", "--on-error=skip", "--json")
+    assert (status, json.loads(output)["rows_rejected"]) == (1, 1)
+
+
+def test_a_tilde_is_the_home_folder(run, tmp_path, monkeypatch):
+    (tmp_path / "a.jsonl").write_text(json.dumps(CHAT))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for command in (
+        "train velqora a.jsonl --out ~/words",
+        "build velqora --source home/words --no-verify --out ~/repo",
+        "encode home/repo a.jsonl --out ~/data",
+        "inspect home/repo a.jsonl --html ~/a.html",
+    ):
+        assert run(*command.split())[0] == 0
+    assert sorted(os.listdir("home")) == ["a.html", "data", "repo", "words"]
+
+
+@pytest.mark.parametrize("command", ["inspect", "encode"])
+def test_output_survives_a_narrow_encoding(run, tmp_path, demo_repo, monkeypatch, command):
+    (tmp_path / "a.jsonl").write_text(json.dumps(CHAT))
+    repo, written = demo_repo("velqora"), io.BytesIO()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(written, "cp1252"))
+        assert run(command, repo, "a.jsonl")[0] == 0
+        assert rb"\u25" in written.getvalue()

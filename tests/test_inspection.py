@@ -276,3 +276,28 @@ def test_the_command(tmp_path, demo_repo, run_command):
     assert result.returncode == 0 and "6: &lt;|eot_id|&gt;" in (tmp_path / "view.html").read_text(
         "utf-8"
     )
+
+
+def test_bad_rows_before_the_wanted_one_do_not_matter(tmp_path, demo_repo):
+    file = write_rows(tmp_path / "a.jsonl", [{"role": "tool", "content": "x"}], 7, chat("a", "b"))
+    assert inspect_file(demo_repo("velqora"), file, row=3).title == f"{file}, line 3"
+
+
+def test_a_system_column_is_not_a_numbered_message(tmp_path, demo_repo):
+    reply = [{"type": "codes", "codes": [[1, 2, 3]]}]
+    chats = chat("a", "b"), chat("a", [{"type": "image"}]), chat("a", reply)
+    file = write_rows(tmp_path / "a.jsonl", *({"system": "S", "messages": m} for m in chats))
+    titles = [section.title for section in inspect_file(demo_repo("fish"), file).sections]
+    assert titles == ["system column", "1. user", "2. assistant"]
+    for row, problem in ((2, "part 1 has type 'image'"), (3, "codes must have shape")):
+        with pytest.raises(ValueError, match=f"line {row}: message 2: {problem}"):
+            inspect_file(demo_repo("fish"), file, row=row)
+
+
+def test_a_page_replaces_only_a_page(tmp_path, demo_tokenizer):
+    view = inspect_chat(demo_tokenizer("velqora"), chat("a", "b"))
+    data, page = write_rows(tmp_path / "a.jsonl", 7), write_rows(tmp_path / "a.HTM", 7)
+    with pytest.raises(ValueError, match=r"exists and is not an \.html file"):
+        view.write_html(data)
+    view.write_html(page)
+    assert data.read_text() == "7\n" and "<html" in page.read_text("utf-8")

@@ -73,10 +73,11 @@ def test_no_line_is_skipped(family, text, tmp_path):
 def test_another_vocabulary_is_replaced_only_with_force(family, tmp_path):
     path = train_vocabulary(family, CORPUS, tmp_path, vocab_size=320).path
     old = path.read_bytes()
-    train_vocabulary(family, CORPUS, tmp_path, vocab_size=320)
+    texts = iter(CORPUS)
 
     with pytest.raises(ValueError, match="--force"):
-        train_vocabulary(family, CORPUS, tmp_path, vocab_size=321)
+        train_vocabulary(family, texts, tmp_path, vocab_size=321)
+    assert list(texts) == list(CORPUS)  # Refused before any training.
     assert path.read_bytes() == old
 
     train_vocabulary(family, CORPUS, tmp_path, vocab_size=321, force=True)
@@ -135,7 +136,7 @@ def test_progress_goes_to_stderr_and_only_on_request(family, tmp_path, capfd):
     train_vocabulary(family, CORPUS, tmp_path)
     assert tuple(capfd.readouterr()) == ("", "")
 
-    train_vocabulary(family, CORPUS, tmp_path, progress=True)
+    train_vocabulary(family, CORPUS, tmp_path, progress=True, force=True)
     out, err = capfd.readouterr()
     assert out == ""
     assert f"Training on {len(''.join(CORPUS)):,} characters" in err

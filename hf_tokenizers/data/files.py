@@ -3,32 +3,45 @@
 import glob
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 ROW_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
 TEXT_SUFFIXES = (".txt", ".md")
+# `datasets`, pyarrow and Spark all pass over a folder whose name starts with two underscores.
+JOB_FOLDER = "__job__"
+MANIFEST_FILE = Path(JOB_FOLDER, "manifest.json")
+_LFS_POINTER = b"version https://git-lfs."
+
+
+class Inputs(NamedTuple):
+    files: list[Path]
+    others: list[Path]  # Of other types, in the same folders and globs.
+    repeated: list[Path]  # Named again after their place in `files`.
+
+
+def expand_home(path: str | Path) -> Path:
+    """Not `Path.expanduser`, which raises for a name such as `~draft`."""
+    return Path(os.path.expanduser(path))
 
 
 def find_files(sources: Sequence[str | Path], suffixes: Sequence[str] = ROW_SUFFIXES) -> list[Path]:
-    """List the files in the order given. The files of a folder or glob are sorted by path."""
-    return sort_out_files(sources, suffixes)[0]
+    """List each file once, in the order given. Those of a folder or glob are sorted by path."""
+    return sort_out_files(sources, suffixes).files
 
 
-def sort_out_files(
-    sources: Sequence[str | Path], suffixes: Sequence[str] = ROW_SUFFIXES
-) -> tuple[list[Path], list[Path]]:
-    """The files of `find_files`, and those of other types in the same folders and globs."""
+def sort_out_files(sources: Sequence[str | Path], suffixes: Sequence[str] = ROW_SUFFIXES) -> Inputs:
     if isinstance(sources, str | Path):
         raise TypeError(f"Give a list of files, folders or globs, such as [{str(sources)!r}].")
     if not sources:
         raise ValueError("Give at least one file, folder or glob.")
-    files, others = [], []
+    inputs, seen = Inputs([], [], []), set()
     for source in sources:
-        path = Path(source).expanduser()
+        path = expand_home(source)
         if path.is_file() and get_suffix(path) not in suffixes:
             raise ValueError(f"{path}: the file's name must end in one of {', '.join(suffixes)}.")
         if path.exists() and not (path.is_file() or path.is_dir()):
@@ -36,14 +49,21 @@ def sort_out_files(
         matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
         # A set, since `data/**` matches both a folder and the files in it.
         found = sorted({file for match in matches for file in _list_files(match, set())})
-        readable = [file for file in found if get_suffix(file) in suffixes]
-        if not readable:
+        found = _leave_out_outputs(found, path)
+        if not any(get_suffix(file) in suffixes for file in found):
             exists = found or path.exists()
             problem = f"holds no {', '.join(suffixes)} file" if exists else "matches no file"
             raise ValueError(f"{source} {problem}. Check the path.")
-        files += readable
-        others += [file for file in found if get_suffix(file) not in suffixes]
-    return files, others
+        for file in found:
+            if get_suffix(file) not in suffixes:
+                inputs.others.append(file)
+            elif (real_path := os.path.realpath(file)) in seen:
+                inputs.repeated.append(file)
+            else:
+                _refuse_lfs_pointer(file)
+                seen.add(real_path)
+                inputs.files.append(file)
+    return inputs
 
 
 def get_suffix(path: Path) -> str:
@@ -71,6 +91,19 @@ def open_text(path: Path, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
             yield io.TextIOWrapper(stream, encoding="utf-8-sig", errors=errors)
         except UnicodeDecodeError:
             raise ValueError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+
+
+def _leave_out_outputs(files: list[Path], source: Path) -> list[Path]:
+    """What `encode` wrote is no input, unless `source` names its folder."""
+    folders = {folder for file in files for folder in file.parents} - {source, *source.parents}
+    outputs = {folder for folder in folders if (folder / MANIFEST_FILE).exists()}
+    return [file for file in files if outputs.isdisjoint(file.parents)]
+
+
+def _refuse_lfs_pointer(path: Path) -> None:
+    with suppress(OSError):  # The reader says why a file cannot be read.
+        if 0 < path.stat().st_size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
+            raise ValueError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
 
 
 def _list_files(path: Path, visited: set[Path]) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """The dataset job: chat files to Parquet shards and a report."""
 
+import reprlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
@@ -13,7 +14,7 @@ from rich.progress import Progress
 
 from ..runtime.chat_segments import TRAIN_ON
 from ..runtime.chat_truncation import check_max_length
-from .files import sort_out_files
+from .files import Inputs, expand_home, sort_out_files
 from .output import REJECTS_FILE, Output, describe_input
 from .report import Report
 from .shards import Job, Shard, encode_shard, open_tokenizer, plan_shards
@@ -39,12 +40,13 @@ def encode_dataset(
     """Check and encode chat files. With `out`, write them there, resuming an unfinished run."""
     options = Options(column, train_on, max_length, cut_replies, pack, on_error)
     _check_options(options, workers, scheduler)
-    files, unread = _find_inputs(sources, out)
+    found, out = sort_out_files(sources), None if out is None else expand_home(out)
+    files = found.files
     states = list(map(_get_state, files))
     total_bytes = sum(size for size, _ in states)
     # Absolute, since a cluster's workers have working directories of their own.
     repo = str(Path(repo).absolute() if Path(repo).exists() else repo)
-    output = None if out is None else Output(Path(out).absolute())
+    output = None if out is None else Output(out.absolute())
     tokenizer, fingerprint = open_tokenizer(repo)
     if takes_blocks(tokenizer) and (pack or cut_replies or train_on != "assistant"):
         raise ValueError("--pack, --cut-replies and --train-on are for chats, not pulpie's blocks.")
@@ -77,7 +79,7 @@ def encode_dataset(
             raise ValueError(f"{path} changed during the job. Start again, with a new --out.")
     if not report.rows_read:
         raise ValueError(f"There are no rows in {', '.join(map(str, sources))}.")
-    report.warnings = _list_warnings(report, files, unread, tokenizer)
+    report.warnings = _list_warnings(report, found, tokenizer)
     if output and out:
         output.finish(shard_count, report)
         report.out = str(out)
@@ -98,18 +100,6 @@ def _check_options(options: Options, workers: int | None, scheduler: str | None)
         raise ValueError("--workers is for this machine. Leave it out with --scheduler.")
     if workers is not None and workers < 1:
         raise ValueError(f"--workers is {workers}. Give 1 or more.")
-
-
-def _find_inputs(sources: Sequence[str], out: Path | None) -> tuple[list[Path], list[Path]]:
-    """An output folder may lie in an input folder. Its shards are then no input on resuming."""
-    files, unread = sort_out_files(sources)
-    if out is not None and Output(Path(out)).is_started():
-        folder = Path(out).resolve()
-        files, unread = (
-            [path for path in paths if not path.resolve().is_relative_to(folder)]
-            for paths in (files, unread)
-        )
-    return files, unread
 
 
 def _open_bar(wanted: bool) -> Progress:
@@ -136,15 +126,17 @@ def _prepare_local_run(
     return chain(iter(first), shards), max(1, len(first))
 
 
-def _list_warnings(
-    report: Report, files: list[Path], unread: list[Path], tokenizer: Any
-) -> list[str]:
-    warnings = [f"{path.name} is empty." for path in files if not path.stat().st_size]
-    if unread:
-        names = ", ".join(path.name for path in unread[:5]) + ", ..." * (len(unread) > 5)
-        warnings.append(
-            f"Files not read, being neither JSON nor Parquet: {len(unread):,} ({names})."
-        )
+def _list_warnings(report: Report, found: Inputs, tokenizer: Any) -> list[str]:
+    warnings = [f"{path.name} is empty." for path in found.files if not path.stat().st_size]
+    for finding, listed in [
+        ("Files not read, being neither JSON nor Parquet", found.others),
+        ("Files named more than once, and read once", found.repeated),
+    ]:
+        if paths := list(dict.fromkeys(listed)):
+            names = ", ".join(path.name for path in paths[:5]) + ", ..." * (len(paths) > 5)
+            warnings.append(f"{finding}: {len(paths):,} ({names}).")
+    if report.unread_columns:
+        warnings.append(f"Columns not read: {', '.join(map(reprlib.repr, report.unread_columns))}.")
     if not report.rows_written:
         warnings.append("Every row was rejected.")
     if count := report.rows_with_misnamed_replies:

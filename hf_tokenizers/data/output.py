@@ -18,11 +18,10 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .files import JOB_FOLDER, MANIFEST_FILE
 from .report import Counts, Report
 
 FORMAT_VERSION = 1
-# `datasets`, pyarrow and Spark all pass over a folder whose name starts with two underscores.
-JOB_FOLDER = "__job__"
 REJECTS_FILE = Path(JOB_FOLDER, "rejects.jsonl")
 _TOKENS_PER_ROW_GROUP = 1 << 20
 # Ids compress better and faster with no dictionary.
@@ -52,7 +51,7 @@ class Output:
 
     @property
     def _manifest(self) -> Path:
-        return self.folder / JOB_FOLDER / "manifest.json"
+        return self.folder / MANIFEST_FILE
 
     def is_started(self) -> bool:
         return self._manifest.exists()
@@ -78,14 +77,13 @@ class Output:
             raise ValueError(f"Cannot write to {self.folder}: {error}") from None
 
     def read_receipt(self, index: int) -> Counts | None:
-        """The counts of a shard that is done and whose files are all still there."""
+        """The counts of a shard that is done and whose files still have their sizes."""
         try:
-            counts = Counts.from_json(json.loads(self._receipt(index).read_bytes()))
+            saved = json.loads(self._receipt(index).read_bytes())
+            is_whole = saved.pop("file_sizes", None) == self._measure_files(index)
+            return Counts.from_json(saved) if is_whole else None
         except (FileNotFoundError, ValueError):
             return None
-        lost_rows = counts.output_rows and not self._shard(index).exists()
-        lost_rejects = counts.rows_rejected and not self._rejects(index).exists()
-        return None if lost_rows or lost_rejects else counts
 
     def write_shard(
         self, index: int, table: pa.Table | None, rejects: Sequence[bytes], counts: Counts
@@ -97,7 +95,8 @@ class Output:
         if rejects:
             with self._replace(self._rejects(index)) as stream:
                 stream.writelines(rejects)
-        self._write_json(self._receipt(index), vars(counts), indent=None)
+        receipt = vars(counts) | {"file_sizes": self._measure_files(index)}
+        self._write_json(self._receipt(index), receipt, indent=None)
 
     def finish(self, shard_count: int, report: Report) -> None:
         for index in range(shard_count):
@@ -148,6 +147,10 @@ class Output:
             return json.loads(self._manifest.read_bytes()) | {}
         except (ValueError, TypeError):
             raise ValueError(f"{self._manifest} is damaged. Give --out a new folder.") from None
+
+    def _measure_files(self, index: int) -> list[int | None]:
+        paths = self._shard(index), self._rejects(index)
+        return [path.stat().st_size if path.exists() else None for path in paths]
 
     def _shard(self, index: int) -> Path:
         return self.folder / f"part-{index:06}.parquet"

@@ -22,6 +22,7 @@ class Row:
     messages: list[Message] | None = None
     blocks: list[str] | None = None
     labels: list[int] | None = None
+    system: str | None = None  # From a column. It is also the first of `messages`.
 
 
 def read_rows(
@@ -44,6 +45,22 @@ def read_rows(
                 yield _parse_row(record, parser.get_fields(record.load()), parser)
             except RowError as error:
                 _report(record, error, on_error)
+
+
+def read_row(
+    source: str | Path, number: int, *, column: str | None = None, reply_role: str = "model"
+) -> tuple[Row, bool]:
+    """Parse one row alone, counted from 1. Also tells whether anything follows it."""
+    parser, seen = RowParser(column, reply_role), 0
+    records = (record for path in find_files([source]) for record in _read_records(path, column))
+    for seen, record in enumerate(records, 1):
+        if seen == number:
+            try:
+                row = _parse_row(record, parser.get_fields(record.load()), parser)
+                return row, _has_more(records)
+            except RowError as error:
+                _report(record, error, None)
+    raise ValueError(f"{source} has {seen:,} row{'s' * (seen != 1)}, so there is no row {number}")
 
 
 def read_texts(
@@ -77,6 +94,13 @@ def _report(record: Record, error: RowError, on_error: OnError) -> None:
     on_error(located)
 
 
+def _has_more(records: Iterator[Record]) -> bool:
+    try:
+        return next(records, None) is not None
+    except ValueError:  # Damage is reported when its row is asked for.
+        return True
+
+
 def _read_records(path: Path, column: str | None) -> Iterator[Record]:
     for piece in read_pieces(path, column):
         yield from piece
@@ -86,7 +110,7 @@ def _parse_row(record: Record, fields: dict[str, Any], parser: RowParser) -> Row
     if chat := parser.parse_chat(fields):
         messages, system = chat
         opening = [{"role": "system", "content": system}] if system else []
-        return Row(record.location, opening + messages)
+        return Row(record.location, opening + messages, system=system)
     if "blocks" in fields:
         return Row(record.location, None, *parse_blocks(fields))
     raise describe_unknown_shape(fields)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
 from .files import get_suffix, is_gzip, open_bytes, open_text
-from .rows import TOO_DEEP, RowError, is_known_column
+from .rows import TOO_DEEP, RowError, is_known_column, is_side_column
 
 MAX_ROW_BYTES = 64 << 20
 PIECE_BYTES = 256 << 10  # Small enough for its rows and ids to stay in the processor's cache.
@@ -94,6 +94,7 @@ class Table:
     position: int
     first_row: int
     batch: Any
+    unread_columns: list[str]
 
     def __iter__(self) -> Iterator[Record]:
         for index, values in enumerate(self.batch.to_pylist()):
@@ -280,14 +281,16 @@ def _cut_parquet(path: Path, column: str | None) -> Iterator[Piece]:
     try:
         with pq.ParquetFile(path, buffer_size=PIECE_BYTES, pre_buffer=False) as file:
             names = file.schema_arrow.names
-            columns = [name for name in names if name == column or is_known_column(name)]
-            if not columns or (column and column not in names):
+            named = [name for name in names if column and name.lower() == column.lower()]
+            if not (named if column else any(map(is_known_column, names))):
                 raise ValueError(f"{path} has the columns {names}. Name one with --column.")
+            columns = [n for n in names if n in named or is_known_column(n) or is_side_column(n)]
+            unread = [name.lower() for name in names if name not in columns]
             rows, file_size = 0, path.stat().st_size
             for batch in file.iter_batches(_PARQUET_BATCH_ROWS, columns=columns, use_threads=False):
                 batch.validate(full=True)
                 position = file_size * (rows + len(batch)) // file.metadata.num_rows
-                yield Table(path, batch.nbytes, position, rows + 1, batch)
+                yield Table(path, batch.nbytes, position, rows + 1, batch, unread)
                 rows += len(batch)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None

@@ -1,6 +1,7 @@
 """What an encoding job found: counts that add up over shards, and their display."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -13,6 +14,7 @@ from rich.text import Text
 from ..terminal import as_text
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+_MAX_UNREAD_COLUMNS = 50  # Each row may have keys of its own.
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Counts:
     lengths: Counter[int] = field(default_factory=Counter)
     rejected_by_cause: Counter[str] = field(default_factory=Counter)
     first_rejections: dict[str, str] = field(default_factory=dict)
+    unread_columns: list[str] = field(default_factory=list)
 
     @property
     def rows_rejected(self) -> int:
@@ -42,6 +45,10 @@ class Counts:
         self.lengths.update(later.lengths)
         self.rejected_by_cause.update(later.rejected_by_cause)
         self.first_rejections = later.first_rejections | self.first_rejections
+        self.add_unread_columns(later.unread_columns)
+
+    def add_unread_columns(self, names: Iterable[str]) -> None:
+        self.unread_columns = sorted({*self.unread_columns, *names})[:_MAX_UNREAD_COLUMNS]
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Counts":

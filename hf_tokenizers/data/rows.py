@@ -11,12 +11,19 @@ TOO_DEEP = ("nested too deep", f"the row is nested more than {MAX_DEPTH} levels 
 
 _CHAT_COLUMNS = ("messages", "conversations", "conversation")
 _TOOL_COLUMNS = ("tools", "functions")
+_MEDIA_COLUMNS = ("image", "images", "video", "videos", "audio", "audios", "documents")
+_VERDICT_COLUMNS = ("label", "kto_tag")
+_SYSTEM_COLUMNS = ("system", "system_prompt")
+# These count beside a chat of any shape.
+_SIDE_COLUMNS = {*_SYSTEM_COLUMNS, *_TOOL_COLUMNS, *_MEDIA_COLUMNS, *_VERDICT_COLUMNS}
 _COLUMNS = {
     *_CHAT_COLUMNS,
     *_TOOL_COLUMNS,
-    *("system", "prompt", "completion", "instruction", "input", "output", "history"),
+    *_SYSTEM_COLUMNS,
+    *("prompt", "completion", "instruction", "input", "output", "history"),
     *("blocks", "labels", "text"),
 }
+_TRAINING_FLAGS = ("train", "training", "loss", "loss_mask")
 _TOOL_KEYS = ("tool_calls", "function_call", "tool_call_id")
 _TOOL_ROLES = {
     *("tool", "tool_call", "tool_response", "ipython", "observation"),
@@ -42,11 +49,16 @@ def is_known_column(name: str) -> bool:
     return name.lower() in _COLUMNS
 
 
+def is_side_column(name: str) -> bool:
+    return name.lower() in _SIDE_COLUMNS
+
+
 class RowParser:
     """Reads rows. `column` and `reply_role` are those of `read_rows`."""
 
     def __init__(self, column: str | None = None, reply_role: str = "model") -> None:
         self._column = column
+        self.unread_columns: set[str] = set()
         self._roles = {**_ROLES, "model": "model" if reply_role == "model" else "assistant"}
 
     def get_fields(self, row: Any) -> dict[str, Any]:
@@ -63,19 +75,20 @@ class RowParser:
         if chosen is None:
             problem = f"there is no column {self._column!r}, only {_list_keys(row)}."
             raise RowError("missing column", problem)
-        fields = {key: fields[key] for key in ("system", "labels", *_TOOL_COLUMNS) if key in fields}
+        kept = {key: fields[key] for key in fields if key in _SIDE_COLUMNS or key == "labels"}
+        self.unread_columns |= fields.keys() - kept.keys()
         if isinstance(chosen, list):
             name = "blocks" if chosen and isinstance(chosen[0], str) else "messages"
         else:
             name = "text" if isinstance(chosen, str) else "messages"
-        return {**fields, name: chosen}
+        return {**kept, name: chosen}
 
     def parse_chat(self, fields: dict[str, Any]) -> tuple[list[Message], str | None] | None:
         """The row's messages and the text to put before them, or None if it holds no chat.
 
         The two stay apart so that an error numbers the messages as the file does.
         """
-        turns = _find_turns(fields)
+        turns, columns = _find_turns(fields)
         if turns is None:
             return None
         if not turns:
@@ -86,10 +99,15 @@ class RowParser:
         if len(fields) == 1:
             return messages, None
         _check_depth(value for value in fields.values() if value is not turns)
-        for name in _TOOL_COLUMNS:
-            if fields.get(name) and fields[name] not in ("[]", "null"):
-                raise _tool_error(f"the row has {name!r}")
-        if system := _get_text(fields, "system", default=""):
+        others = fields.keys() - columns
+        self.unread_columns |= others - _SIDE_COLUMNS
+        if others.isdisjoint(_SIDE_COLUMNS):
+            return messages, None
+        _check_side_columns(fields)
+        self.unread_columns.update(
+            name for name in _VERDICT_COLUMNS if fields.get(name, True) is not True
+        )
+        if system := _get_system(fields):
             if messages[0]["role"] != "system":
                 return messages, system
             if messages[0]["content"] != system:
@@ -116,6 +134,12 @@ class RowParser:
         for key in _TOOL_KEYS:
             if extras.pop(key, None):
                 raise _tool_error(f"message {number} has {key!r}")
+        for key in _TRAINING_FLAGS:
+            flag = extras.pop(key, True)
+            if flag not in (True, False):
+                raise _wrong_type(f"the {key!r} of message {number}", "true or false", flag)
+            if not flag:
+                extras["weight"] = 0
         if isinstance(content, list):
             content = [_drop_nulls(part) if isinstance(part, dict) else part for part in content]
         elif not isinstance(content, str):
@@ -171,23 +195,47 @@ def _are_plain(turns: list[Any]) -> bool:
     return True
 
 
-def _find_turns(fields: dict[str, Any]) -> list[Any] | None:
+def _check_side_columns(fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        if name in _VERDICT_COLUMNS and value is False:
+            problem = f"{name!r} is false, which marks a reply to avoid. Leave such rows out."
+            raise RowError("unwanted reply", problem)
+        if value and value not in ("[]", "null"):
+            if name in _TOOL_COLUMNS:
+                raise _tool_error(f"the row has {name!r}")
+            if name in _MEDIA_COLUMNS:
+                problem = f"the row has {name!r}, which no format can express. "
+                raise RowError("media", problem + "Remove the column if the chat stands alone.")
+
+
+def _get_system(fields: dict[str, Any]) -> str:
+    system, alias = (_get_text(fields, name, default="") for name in _SYSTEM_COLUMNS)
+    if system and alias and system != alias:
+        problem = "'system' and 'system_prompt' give different system texts. Keep one."
+        raise RowError("two system texts", problem)
+    return system or alias
+
+
+def _find_turns(fields: dict[str, Any]) -> tuple[list[Any] | None, tuple[str, ...]]:
+    """The turns, and the columns that they come from."""
     for name in _CHAT_COLUMNS:
         if name in fields:
             if not isinstance(fields[name], list):
                 raise _wrong_type(repr(name), "a list of messages", fields[name])
-            return fields[name]
+            return fields[name], (name,)
     if "prompt" in fields and "completion" in fields:
+        columns: tuple[str, ...] = ("prompt", "completion", "history")
         turns = _get_turns(fields, "prompt", "user") + _get_turns(fields, "completion", "assistant")
     elif "instruction" in fields and "output" in fields:
+        columns = ("instruction", "input", "output", "history")
         texts = _get_text(fields, "instruction"), _get_text(fields, "input", default="")
         turns = _make_exchange("\n\n".join(filter(None, texts)), _get_text(fields, "output"))
     else:
-        return None
+        return None, ()
     history = fields.get("history") or []
     if not isinstance(history, list) or any(type(p) is not list or len(p) != 2 for p in history):
         raise _wrong_type("'history'", "a list of [question, reply] pairs", history)
-    return [turn for pair in history for turn in _make_exchange(*pair)] + turns
+    return [turn for pair in history for turn in _make_exchange(*pair)] + turns, columns
 
 
 def _make_exchange(question: Any, reply: Any) -> list[Any]:

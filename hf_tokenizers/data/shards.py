@@ -18,7 +18,7 @@ from ..runtime.vocabulary import IGNORED
 from .arrays import view_lists
 from .output import Output
 from .packing import pack_table
-from .records import Piece, read_pieces
+from .records import Piece, Table, read_pieces
 from .report import Counts
 from .tables import BlockTables, ChatTables, Options, Rejection, takes_blocks
 from .workers import limit_threads
@@ -107,14 +107,17 @@ def _encode(job: Job, shard: Shard) -> Counts:
     encoder = (BlockTables if takes_blocks(tokenizer) else ChatTables)(tokenizer, options)
     counts, tables, rejects = Counts(), [], []
     for piece in shard.pieces:
+        if isinstance(piece, Table):
+            counts.add_unread_columns(piece.unread_columns)
         records = list(piece)
         table, rejections = encoder.encode(records, counts)
         counts.rows_read += len(records)
         counts.rows_written += len(records) - len(rejections)
-        rejects += [_reject(rejection, options, counts) for rejection in rejections]
+        rejects += [_reject(rejection, job, counts) for rejection in rejections]
         if table is not None:
             counts.lengths.update(np.diff(view_lists(table["input_ids"].chunk(0))[0]).tolist())
             tables.append(table)
+    counts.add_unread_columns(encoder.parser.unread_columns)
     table = pa.concat_tables(tables) if tables else None
     if table is not None:
         if options.pack and options.max_length:
@@ -138,12 +141,15 @@ def _get_tokenizer(job: Job) -> Any:
         return _loaded[job.fingerprint]
 
 
-def _reject(rejection: Rejection, options: Options, counts: Counts) -> bytes:
+def _reject(rejection: Rejection, job: Job, counts: Counts) -> bytes:
     """Stop the job, or count the row and give its line of the rejects file."""
     record, error = rejection
     problem = f"{record.location}: {error}"
-    if options.on_error == "stop":
-        raise ValueError(f"{problem}\nMend the row, or set such rows aside with --on-error skip.")
+    if job.options.on_error == "stop":
+        advice = "Mend the row, or set such rows aside with --on-error skip."
+        if job.output:
+            advice += " Once shards are written, mended input needs a new or emptied --out."
+        raise ValueError(f"{problem}\n{advice}")
     counts.rejected_by_cause[error.cause] += 1
     counts.first_rejections.setdefault(error.cause, problem)
     row = record.data

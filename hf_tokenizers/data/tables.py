@@ -53,7 +53,7 @@ class ChatTables:
         self._fish = tokenizer if hasattr(tokenizer, "collect_codes") else None
         self._control_strings = ControlStrings(tokenizer.vocabulary.control_tokens)
         self._format = tokenizer.chat_format
-        self._parser = RowParser(options.column, self._format.reply_role)
+        self.parser = RowParser(options.column, self._format.reply_role)
 
     def encode(
         self, records: list[Record], counts: Counts
@@ -82,8 +82,8 @@ class ChatTables:
         return table, [(records[index], errors[index]) for index in sorted(errors)]
 
     def _plan(self, record: Record) -> Any:
-        fields = self._parser.get_fields(record.load())
-        if chat := self._parser.parse_chat(fields):
+        fields = self.parser.get_fields(record.load())
+        if chat := self.parser.parse_chat(fields):
             messages, system = chat
             return self._encoder.plan(messages, self._options.train_on, system)
         if "blocks" in fields:
@@ -117,7 +117,7 @@ class ChatTables:
 
 class BlockTables:
     def __init__(self, tokenizer: Any, options: Options) -> None:
-        self._tokenizer, self._parser = tokenizer, RowParser(options.column)
+        self._tokenizer, self.parser = tokenizer, RowParser(options.column)
         self._limit = {"max_length": options.max_length} if options.max_length else {}
         self._control_strings = ControlStrings(tokenizer.vocabulary.control_tokens)
 
@@ -134,10 +134,11 @@ class BlockTables:
         return pa.Table.from_pylist(rows, _CHUNK_SCHEMA) if rows else None, rejections
 
     def _encode_page(self, record: Record, counts: Counts) -> list[dict[str, Any]]:
-        fields = self._parser.get_fields(record.load())
+        fields = self.parser.get_fields(record.load())
         if not fields.get("blocks"):
             raise RowError("no blocks", "the row has no 'blocks', the list that pulpie encodes.")
         blocks, block_labels = parse_blocks(fields)
+        self.parser.unread_columns |= fields.keys() - {"blocks", "labels"}
         chunks = self._tokenizer.pack_blocks(blocks, **self._limit)
         counts.rows_cut += any(chunk.truncated for chunk in chunks)
         counts.rows_with_control_strings += any(map(self._control_strings.occur_in, blocks))

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
-from ..data.readers import Row, read_rows
+from ..data.readers import Row, read_row
 from ..loading import load
 from ..runtime.chat_segments import NO_MESSAGE, as_list, as_mapping
 from ..runtime.tokenization_pulpie import SEP, Chunk
@@ -47,34 +47,40 @@ def inspect_file(
         raise ValueError(f"row is {row}, but rows are counted from 1")
     tokenizer = load(repo)
     reply_role = tokenizer.chat_format.reply_role if tokenizer.chat_format else ""
-    rows = read_rows([chat_file], column=column, reply_role=reply_role)
-    found = _find_row(rows, row, chat_file)
+    found, has_more = read_row(chat_file, row, column=column, reply_role=reply_role)
     try:
-        items = found.messages or found.blocks or []
-        view = _inspect(tokenizer, items, found.labels, train_on, max_length)
+        if found.messages and tokenizer.chat_format:
+            _check_as_encode_does(tokenizer, found, train_on, max_length)
+        items, first = found.messages or found.blocks or [], 0 if found.system else 1
+        view = _inspect(tokenizer, items, found.labels, train_on, max_length, first)
     except ValueError as error:
         raise ValueError(f"{found.location}: {error}") from None
     more = f"This is row {row}, and there are more: --row {row + 1} shows the next."
-    return replace(view, title=found.location, notes=view.notes + [more] * _has_more(rows))
+    return replace(view, title=found.location, notes=view.notes + [more] * has_more)
 
 
-def _find_row(rows: Iterator[Row], wanted: int, source: str | Path) -> Row:
-    number = 0
-    for number, row in enumerate(rows, 1):
-        if number == wanted:
-            return row
-    raise ValueError(f"{source} has {count(number, 'row')}, so there is no row {wanted}")
+def _check_as_encode_does(tokenizer: Any, row: Row, train_on: str, limit: int | None) -> None:
+    """It numbers messages as the file does, and needs every codebook of Fish's audio."""
+    encoder, messages = tokenizer.chat_encoder, (row.messages or [])[bool(row.system) :]
+    chat = encoder.plan(messages, None, row.system)
+    if not _is_prompt(chat, train_on):
+        chat = encoder.plan(messages, train_on, row.system)
+        encoder.encode_and_fit([chat], limit)
+    if hasattr(tokenizer, "collect_codes"):
+        tokenizer.collect_codes(chat)
 
 
-def _has_more(rows: Iterator[Row]) -> bool:
-    try:
-        return next(rows, None) is not None
-    except ValueError:  # A bad row is reported when it is asked for.
-        return True
+def _is_prompt(chat: Any, train_on: str) -> bool:
+    return train_on in ("assistant", "last") and not any(turn[0].is_reply for turn in chat.turns)
 
 
 def _inspect(
-    tokenizer: Any, items: list[Any], labels: list[int] | None, train_on: str, limit: int | None
+    tokenizer: Any,
+    items: list[Any],
+    labels: list[int] | None,
+    train_on: str,
+    limit: int | None,
+    first_number: int = 1,
 ) -> Inspection:
     if tokenizer.chat_format is None:
         if train_on != "assistant":
@@ -82,15 +88,15 @@ def _inspect(
         return _lay_out_blocks(tokenizer, items, labels, limit)
     if items and isinstance(items[0], str):
         raise ValueError("these are blocks, which only pulpie takes; give a list of messages")
-    return _lay_out_chat(tokenizer, items, train_on, limit)
+    return _lay_out_chat(tokenizer, items, train_on, limit, first_number)
 
 
 def _lay_out_chat(
-    tokenizer: Any, messages: list[Any], train_on: str, max_length: int | None
+    tokenizer: Any, messages: list[Any], train_on: str, max_length: int | None, first_number: int
 ) -> Inspection:
     encoder = tokenizer.chat_encoder
     chat = encoder.plan_prompt(messages)
-    is_prompt = train_on in ("assistant", "last") and not any(t[0].is_reply for t in chat.turns)
+    is_prompt = _is_prompt(chat, train_on)
     if not is_prompt:
         chat = encoder.plan(messages, train_on)
     planned = {turn[2] for turn in chat.turns}
@@ -105,7 +111,8 @@ def _lay_out_chat(
         if index == NO_MESSAGE:
             title = "generation prompt" if start else "added by the format"
         else:
-            title = f"{index + 1}. {as_mapping(messages[index])['role']}"
+            number, role = index + first_number, as_mapping(messages[index])["role"]
+            title = f"{number}. {role}" if number else "system column"
             if end - start < sizes[index]:  # System text is folded into the middle of it.
                 detail = f"{end - start:,} of its {count(sizes[index], 'token')}"
         if any(trained[start:end]):
@@ -114,7 +121,7 @@ def _lay_out_chat(
         start = end
 
     notes = ["This chat has no reply, so it is shown as a prompt."] * is_prompt
-    if dropped := sorted(planned - {turn[2] for turn in chat.turns}):
+    if dropped := sorted(i + first_number for i in planned - {turn[2] for turn in chat.turns}):
         notes.append(
             f"To fit {count(max_length or 0, 'token')}, {count(chat.dropped_tokens, 'token')} "
             f"were dropped, in {'messages' if dropped[1:] else 'message'} {_list_numbers(dropped)}."
@@ -123,9 +130,9 @@ def _lay_out_chat(
     return Inspection("Prompt" if is_prompt else "Conversation", summary, sections, notes)
 
 
-def _list_numbers(indices: list[int]) -> str:
-    runs = groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
-    numbers = ([index + 1 for _, index in run] for _, run in runs)
+def _list_numbers(ascending: list[int]) -> str:
+    runs = groupby(enumerate(ascending), lambda pair: pair[1] - pair[0])
+    numbers = ([number for _, number in run] for _, run in runs)
     return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in numbers)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.console import Console, ConsoleOptions, RenderResult
 
+from ..data.files import expand_home
 from . import page, text
 from .spans import Section
 
@@ -19,7 +20,10 @@ class Inspection:
 
     def write_html(self, path: str | Path) -> None:
         """Write one page that needs no other file and runs no script."""
-        Path(path).write_text(page.wrap_in_page(self.title, self._repr_html_()), "utf-8")
+        path = expand_home(path)
+        if path.exists() and path.resolve().suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"{path} exists and is not an .html file. Give the page another name.")
+        path.write_text(page.wrap_in_page(self.title, self._repr_html_()), "utf-8")
 
     def _repr_html_(self) -> str:
         return page.draw(self.title, self.summary, self.sections, self.notes)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from hf_tokenizers.data.files import find_files
 from hf_tokenizers.data.job import encode_dataset
 from hf_tokenizers.data.output import Output
 from tests.data.samples import chat, make_chats, read_files, read_output, write_jsonl
@@ -90,7 +91,7 @@ def test_a_job_that_wrote_nothing_can_start_again_with_other_options(tmp_path, r
 
 def test_a_job_that_stopped_at_a_bad_row_can_go_on_by_skipping(tmp_path, repo, small_shards):
     path = write_jsonl(tmp_path / "a.jsonl", [*make_chats(200), chat("No reply")])
-    with pytest.raises(ValueError, match="--on-error skip"):
+    with pytest.raises(ValueError, match=r"--on-error skip.*a new or emptied --out"):
         encode_dataset(repo, [path], out=tmp_path / "out")
     assert any(tmp_path.glob("out/*.parquet"))
     for name in ("out", "whole"):
@@ -112,3 +113,27 @@ def test_other_peoples_files_are_left_alone(tmp_path, repo, chats_file):
         with pytest.raises(ValueError, match="was not made by this command"):
             encode_dataset(repo, [chats_file], out=out)
     assert read_files(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["part-000000.parquet", "__job__/shards/000000.rejects"])
+def test_resuming_redoes_a_truncated_file(tmp_path, repo, name):
+    path = write_jsonl(tmp_path / "a.jsonl", [chat("No reply"), chat("Q", "A")])
+    encode_dataset(repo, [path], out=tmp_path / "out", on_error="skip")
+    expected = read_files(tmp_path / "out")
+    os.truncate(tmp_path / "out" / name, 20)
+    encode_dataset(repo, [path], out=tmp_path / "out", on_error="skip")
+    assert read_files(tmp_path / "out") == expected
+
+
+def test_an_output_folder_is_input_only_if_it_is_named(tmp_path, repo, chats_file):
+    encode_dataset(repo, [chats_file], out=tmp_path / "sub/out")
+    for source in (tmp_path, tmp_path / "*", tmp_path / "**", tmp_path / "**/*.*"):
+        assert find_files([source]) == [chats_file]
+    for source in ("sub/out", "sub/out/*.parquet"):
+        assert find_files([tmp_path / source]) == [tmp_path / "sub/out/part-000000.parquet"]
+
+
+def test_a_file_named_twice_is_encoded_once(tmp_path, repo, chats_file):
+    report = encode_dataset(repo, [tmp_path, tmp_path / ".." / tmp_path.name / "*.jsonl"])
+    assert report.rows_read == 200
+    assert report.warnings == ["Files named more than once, and read once: 1 (chats.jsonl)."]

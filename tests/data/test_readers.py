@@ -255,3 +255,18 @@ def test_the_reader_is_light_to_import():
     code = "import sys, hf_tokenizers.data.readers; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"transformers", "pyarrow", "torch"} & set(modules)
+
+
+def test_bad_rows_can_be_handed_to_the_caller(tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [chat("a"), [{"role": "tool"}], chat("b")])
+    errors = []
+    assert read_chats(path, on_error=errors.append) == [chat("a"), chat("b")]
+    assert list(read_texts([path], on_error=errors.append)) == ["a", "b"]
+    assert [str(error).partition(": ")[0] for error in errors] == [f"{path}, line 2"] * 2
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    for name in ("a.jsonl", "a.json.gz", "a.parquet", "a.txt"):
+        (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 9\n")
+        with pytest.raises(ValueError, match="is a Git LFS pointer"):
+            list(read_texts([tmp_path / name]))
