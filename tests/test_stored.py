@@ -18,7 +18,7 @@ def test_a_built_repo_still_loads(tmp_path):
     shutil.copy(TESTS / "reference" / "velqora" / "tokenizer.json", tmp_path)
     shutil.copy(STORED / "tokenizer_config.json", tmp_path)
     tokenizer = load(tmp_path)
-    row = json.loads((TESTS / "reference" / "vectors.json").read_bytes())["velqora"][1]
+    row = json.loads((TESTS / "reference" / "vectors.json").read_bytes())["velqora"][0]
     rendered = tokenizer.apply_chat_template(
         row["messages"], add_generation_prompt=True, tokenize=False
     )

@@ -57,7 +57,8 @@ def assemble(
     (folder / CONFIG).write_bytes(dump_json(config | keys))
     tokenizer = tokenizer_class.from_pretrained(folder)
     # Loading settles the family's default tokens, and what the template escapes.
-    config |= {name: getattr(tokenizer, name) for name in tokenizer.default_special_tokens}
+    defaults = tokenizer.default_special_tokens.keys() - config.get("borrowed_pieces", {}).keys()
+    config |= {name: getattr(tokenizer, name) for name in defaults}
     config["added_tokens_decoder"] = tokenizer.describe_added_tokens()
     if "chat_template" in config:
         config["chat_template"] = tokenizer.chat_template

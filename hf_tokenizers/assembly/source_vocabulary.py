@@ -134,6 +134,8 @@ def _read_config(folder: Path) -> dict[str, Any]:
     if "model_max_length" in config:
         config["model_max_length"] = int(config["model_max_length"])
     config |= {name: _spell(stored[name]) for name in SPECIAL_NAMES if stored.get(name)}
+    if borrowed := stored.get("borrowed_pieces"):
+        config["borrowed_pieces"] = {name: _spell(piece) for name, piece in borrowed.items()}
     extra = stored.get("extra_special_tokens") or stored.get("model_specific_special_tokens") or {}
     listed = stored.get("additional_special_tokens") or []
     if not isinstance(listed, list):

@@ -88,7 +88,7 @@ def get_message_texts(message: Message) -> list[str]:
 
 
 def _report(record: Record, error: RowError, on_error: OnError) -> None:
-    located = ValueError(f"{record.location}: {error}")
+    located = RowError(error.cause, f"{record.location}: {error}")
     if on_error is None:
         raise located from None
     on_error(located)

@@ -11,7 +11,7 @@ from typing import Any
 from ..assembly.assemble import Assembly, assemble
 from ..assembly.source_template import compare_with_source
 from ..assembly.sources import Source, find_source
-from ..assembly.tokenizer_files import MODEL_CONFIG, dump_json
+from ..assembly.tokenizer_files import MODEL_CONFIG, dump_json, read_json
 from ..runtime.tokenization_pulpie import SEP
 from .card import write_card
 from .demo import write_demo_source
@@ -66,6 +66,8 @@ def build_repo(
         else:
             notes += check_embedding_table(staged, found.folder / MODEL_CONFIG)
         rebuilding = BUILD_RECORD in names and not holds_model(names)
+        if rebuilding and demo:  # A demo replaces only a demo.
+            rebuilding = read_json(out / BUILD_RECORD).get("demo") is not False
         replacement = plan_replacement(staged, out, names, force=force, rebuilding=rebuilding)
         verification = verify_repo(staged) if verify else None
     if verification:

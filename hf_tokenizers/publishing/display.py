@@ -23,9 +23,7 @@ def print_verification(verification: Verification, console: Console) -> None:
     console.print(table)
     console.print(f"Tried {verification.conversations:,} conversations on each route.")
     if refused := verification.refused_user_chats:
-        console.print(
-            f"The format refuses {refused:,} of your rows; `hf-tokenizers encode` says why."
-        )
+        console.print(f"{refused:,} of your rows were refused; `hf-tokenizers encode` says why.")
 
 
 def print_builds(builds: Sequence[Build], console: Console) -> None:

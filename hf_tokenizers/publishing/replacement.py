@@ -26,6 +26,8 @@ from ..assembly.tokenizer_files import (
     read_stop_ids,
     read_templates,
 )
+from ..runtime.chat_format import ChatFormat
+from ..runtime.tokenization_pulpie import EOS
 from .embeddings import check_embedding_table
 from .repo_files import BUILD_RECORD, CARD, REFERENCES, RUNTIME, list_tokenizer_files
 
@@ -61,6 +63,8 @@ def plan_replacement(
         ours = "tokenizer_family" in read_json(old / CONFIG)
         changed_ids = _describe_changed_ids(old, built)
         harms = _describe_lost_templates(old, built)
+        if ours and not (rebuilding or changed_ids):
+            harms += _describe_changed_format(old, built)
     except ValueError as error:
         ours, harms = BUILD_RECORD in old_names, []
         changed_ids = f"It would replace a tokenizer that cannot be read ({error})."
@@ -72,10 +76,10 @@ def plan_replacement(
     if harms and not force:
         raise ValueError(f"{' '.join(harms)} Nothing was changed; pass --force if you mean it.")
     notes += [f"Forced: {harm}" for harm in harms]
-    if GENERATION_CONFIG in write:
-        ids_hold = not (changed_ids or rebuilding)
-        write[GENERATION_CONFIG] = _merge_generation_config(built, old, ids_hold)
-    if (built / CARD).is_file() and not holds_model(old_names):
+    if changed_ids and rebuilding:
+        notes.append("The new vocabulary's ids differ from those of the build that was here.")
+    write[GENERATION_CONFIG] = _merge_generation_config(built, old, not (changed_ids or rebuilding))
+    if _has_tokenizer_card(built) and not holds_model(old_names):
         card = (built / CARD).read_bytes()
         if CARD not in old_names or _is_generated_card(old):
             write[CARD] = card
@@ -125,6 +129,17 @@ def _describe_changed_ids(old: Path, built: Path) -> str | None:
     )
 
 
+def _describe_changed_format(old: Path, built: Path) -> list[str]:
+    before, after = (read_json(folder / CONFIG).get("chat_format") or {} for folder in (old, built))
+    changes = [
+        f"{name} from {value!r:.60} to {after.get(name)!r:.60}"
+        for name, value in before.items()
+        if value != after.get(name) and name not in ("version", "stop_tokens")
+    ]
+    harm = f"It would change the chat format that the model knows: {', '.join(changes)}."
+    return [harm] if changes else []
+
+
 def _describe_lost_templates(old: Path, built: Path) -> list[str]:
     kept, losses = read_templates(built).values(), []
     for place, template in list_foreign_templates(old).items():
@@ -142,16 +157,31 @@ def _describe_lost_templates(old: Path, built: Path) -> list[str]:
 
 def _merge_generation_config(built: Path, old: Path, ids_hold: bool) -> bytes:
     """Sampling settings stay. The old token ids do too, unless they now mean something else."""
-    if not (old / GENERATION_CONFIG).is_file() and not (old / MODEL_CONFIG).is_file():
-        return (built / GENERATION_CONFIG).read_bytes()
     new, existing = read_json(built / GENERATION_CONFIG), read_json(old / GENERATION_CONFIG)
+    if not (existing or (old / MODEL_CONFIG).is_file()):
+        existing, ids_hold = {key: new[key] for key in new if key not in _ID_KEYS}, False
     merged = {key: value for key, value in existing.items() if ids_hold or key not in _ID_KEYS}
     merged |= {key: new[key] for key in _ID_KEYS if key in new and merged.get(key) is None}
-    stop_ids = [*(read_stop_ids(old) if ids_hold else ()), *read_stop_ids(built)]
+    stop_ids = [*(read_stop_ids(old) if ids_hold else ()), *_list_stop_ids(built)]
     merged["eos_token_id"] = list(dict.fromkeys(stop_ids))
     # Without this flag cleared, transformers may rebuild the file's values from config.json.
     merged.pop("_from_model_config", None)
     return (old / GENERATION_CONFIG).read_bytes() if merged == existing else dump_json(merged)
+
+
+def _list_stop_ids(built: Path) -> list[int]:
+    """A copy from `save_pretrained` has no generation config, or a model's that lacks some."""
+    stored = read_json(built / CONFIG).get("chat_format")
+    tokens = ChatFormat.from_dict(stored).all_stop_tokens if stored else (EOS,)
+    ids = {token["content"]: token_id for token_id, token in read_added_tokens(built).items()}
+    return [*(ids[token] for token in tokens), *read_stop_ids(built)]
+
+
+def _has_tokenizer_card(folder: Path) -> bool:
+    """A checkpoint's README is about its model, and may not be meant for others."""
+    if not (folder / CARD).is_file():
+        return False
+    return _is_generated_card(folder) or not holds_model([file.name for file in folder.iterdir()])
 
 
 def _is_generated_card(folder: Path) -> bool:

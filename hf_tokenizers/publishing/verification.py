@@ -29,6 +29,7 @@ from .repo_files import BUILD_RECORD, REFERENCES, list_foreign_code, list_tokeni
 from .samples import Case, chat, list_awkward_cases
 
 RANDOM_CASES = 200
+_INEXPRESSIBLE = ("tool calls", "media", "unwanted reply")  # Sound rows, that no format takes.
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,9 @@ def verify_repo(
         job = _describe_job(folder, chats, column, random_cases) | {"folder": str(copy)}
         result = _run_checker(job, Path(scratch), python)
     routes = [RouteResult(**route) for route in result["routes"]]
-    return Verification(routes, len(job["cases"]) + len(job["user_cases"]), result["refused"])
+    return Verification(
+        routes, len(job["cases"]) + len(job["user_cases"]), result["refused"] + job["set_aside"]
+    )
 
 
 def _copy_tokenizer(folder: Path, copy: Path) -> Path:
@@ -123,10 +126,20 @@ def _describe_job(
     if not references and (folder / BUILD_RECORD).exists():
         raise ValueError(f"{REFERENCES} is missing or empty; build the repo again")
     reply_role = chat_format.reply_role if chat_format else ""
-    rows = list(read_rows(chats, column=column, reply_role=reply_role)) if chats else []
-    if chats and not rows:
-        raise ValueError(f"{', '.join(map(str, chats))} holds no conversation to check")
+    refused: list[ValueError] = []
+
+    def set_aside(error: ValueError) -> None:
+        if getattr(error, "cause", None) not in _INEXPRESSIBLE:
+            raise error
+        refused.append(error)
+
+    rows = []
+    if chats:
+        rows = list(read_rows(chats, column=column, reply_role=reply_role, on_error=set_aside))
+        if not rows:
+            raise ValueError(f"{', '.join(map(str, chats))} holds no conversation to check")
     return {
+        "set_aside": len(refused),
         "references": references,
         "stop_ids": read_stop_ids(folder),
         "control_ids": sorted({*control_ids} - {*marker_ids}),

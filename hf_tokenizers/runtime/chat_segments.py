@@ -243,8 +243,9 @@ class Planner:
                 parts.append(self._encode_codes(part.get("codes")))
             else:
                 found = f"has type {kind!r:.40}" if kind not in (None, "text") else "is malformed"
+                codes = ' and {"type": "codes", "codes": ...}' if self._encode_codes else ""
                 raise ChatError(
-                    f'part {number} {found}; this format takes {{"type": "text", "text": "..."}}',
+                    f'part {number} {found}; use {{"type": "text", "text": "..."}}{codes}',
                     "unsupported part",
                 )
         if self.format.modalities:

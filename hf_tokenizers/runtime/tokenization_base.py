@@ -38,12 +38,12 @@ class FamilyMixin(Host):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         kwargs.setdefault("tokenizer_family", self.family)
         kwargs.setdefault("clean_up_tokenization_spaces", False)
-        named = self.default_special_tokens | kwargs.pop("borrowed_pieces", {})
+        borrowed = kwargs.pop("borrowed_pieces", {})
         self._is_loaded = False
         super().__init__(*args, **kwargs)
         self._is_loaded = True
-        for name, token in named.items():
-            if name not in kwargs and self._find_token(token) is not None:
+        for name, token in (self.default_special_tokens | borrowed).items():
+            if name not in kwargs and (name in borrowed or self._find_token(token) is not None):
                 setattr(self, name, token)
 
     @property
@@ -88,13 +88,18 @@ class FamilyMixin(Host):
         """The escape mark works only on tokens that are matched before normalising."""
         flags = {"content": token} if isinstance(token, str) else token.__getstate__()
         special = special or bool(flags.get("special"))
-        if special and len(flags["content"]) == 1:
+        if special and self._is_ordinary(flags["content"]):
             raise ValueError(
-                f"{flags['content']!r} is too short to be told from text; use <|name|>"
+                f"{flags['content']!r} is ordinary text, so it cannot be a special token; choose a "
+                "name such as <|name|>, or to pad with it, assign it to pad_token"
             )
         if special or self._matches_as_written(flags["content"]):
             return AddedToken(**{**flags, "special": special, "normalized": False})
         return token
+
+    def _is_ordinary(self, text: str) -> bool:
+        token_id = None if text in self.added_tokens_encoder else self._find_token(text)
+        return len(text) == 1 or (token_id is not None and self.vocabulary.spells(text, token_id))
 
     def _matches_as_written(self, token: str) -> bool:
         return False
@@ -146,8 +151,7 @@ class FamilyMixin(Host):
         # A pad token may be a piece such as "!". Loading would make it special, and change ids.
         special = {token.content for token in self.added_tokens_decoder.values() if token.special}
         for name, token in self.special_tokens_map.items():
-            is_piece = isinstance(token, str) and self._find_token(token) is not None
-            if is_piece and token not in special:
+            if isinstance(token, str) and token not in special:
                 config.pop(name, None)
                 config.setdefault("borrowed_pieces", {})[name] = token
         config["model_input_names"] = self.model_input_names

@@ -58,6 +58,12 @@ class Vocabulary:
     def encode_constant(self, text: str) -> bytes:
         return self.text_encoder.reference([text])[0]
 
+    def spells(self, token: str, token_id: int) -> bool:
+        """Whether the model's own merges reach a token from its spelling."""
+        unknown = unpack(self.encode_constant("\U0010fffd"))  # What a missing character becomes.
+        ids = unpack(self.encode_constant(f"{token}\n{token} {token}"))
+        return token_id in ids and token_id not in unknown
+
     def count_within(self, ids: bytes, prefix: bytes) -> int:
         """How many leading `ids` lie wholly inside the text that `prefix` encodes."""
         if ids.startswith(prefix):
@@ -96,17 +102,11 @@ def open_vocabulary(
 
     reserved = {**control, **markers}
     encoder = open_text_encoder(backend, added, reserved)
-    _refuse_spellable(encoder, {t: i for t, i in reserved.items() if model.id_to_token(i)})
-    return Vocabulary(control, markers, encoder, TokenBytes(look_up))
-
-
-def _refuse_spellable(encoder: TextEncoder, reserved: Mapping[str, int]) -> None:
-    """A control token that the model's own merges can reach would let text become control."""
-    unknown = unpack(encoder.reference(["\U0010fffd"])[0])  # What any missing character becomes.
+    vocabulary = Vocabulary(control, markers, encoder, TokenBytes(look_up))
     for token, token_id in reserved.items():
-        ids = unpack(encoder.reference([f"{token}\n{token} {token}"])[0])
-        if token_id in ids and token_id not in unknown:
+        if model.id_to_token(token_id) and vocabulary.spells(token, token_id):
             raise ValueError(
                 f"ordinary text can spell the control token {token!r} in this vocabulary, so chats "
-                "cannot be encoded safely; use a token that its merges do not produce"
+                "cannot be encoded safely; use another, or to pad with it, assign it after loading"
             )
+    return vocabulary

@@ -191,7 +191,7 @@ def test_an_inexact_conversion_ships_the_slow_class_alone(inexact_source, demo_r
 
     assert built.class_name == "GPTTokenizer" and not (out / "tokenizer.json").exists()
     assert "chat_template" not in read_json(out / "tokenizer_config.json")
-    assert "slow class alone" in built.notes[-1]
+    assert "slow class alone" in built.notes[-2] and "ids differ" in built.notes[-1]
     assert "slow class alone" in (out / "README.md").read_text("utf-8")
     model = sentencepiece.SentencePieceProcessor(str(inexact_source / "tokenizer.model"))
     expected = [3, *model.encode("user\n"), *model.encode("the end"), 4]

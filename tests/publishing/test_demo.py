@@ -3,6 +3,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from hf_tokenizers.publishing.demo import write_demo_source
+from tests.publishing.folders import read_folder
 
 SPECIALS = {
     "velqora": "<|im_start|> <|im_end|> <|eot_id|>",
@@ -21,13 +22,13 @@ def load_demo(family, folder):
 
 
 @pytest.mark.parametrize("family", [*SPECIALS, "gpt"])
-def test_a_demo_is_one_file_with_the_same_bytes_every_time(family, tmp_path):
+def test_a_demo_has_the_same_bytes_every_time(family, tmp_path):
     write_demo_source(family, tmp_path / "a")
     write_demo_source(family, tmp_path / "b")
 
-    (file,) = (tmp_path / "a").iterdir()
-    assert file.name == ("sentencepiece.model" if family == "gpt" else "tokenizer.json")
-    assert file.read_bytes() == (tmp_path / "b" / file.name).read_bytes()
+    files = read_folder(tmp_path / "a")
+    assert ("sentencepiece.model" if family == "gpt" else "tokenizer.json") in files
+    assert files == read_folder(tmp_path / "b")
 
 
 @pytest.mark.parametrize("family", SPECIALS)

@@ -301,3 +301,21 @@ def test_foreign_code_is_not_pushed_unread(hub, demo_repo, tmp_path):
     with pytest.raises(ValueError, match="--trust-remote-code"):
         push_repo(folder, "me/model")
     assert hub.requests == []
+
+
+def test_a_checkpoints_own_readme_is_not_sent(hub, push, checkpoint):
+    build("chatml", checkpoint, checkpoint)
+
+    push(checkpoint)
+
+    assert not {"README.md", "model.safetensors"} & hub.repos["me/model"].files().keys()
+
+
+@pytest.mark.parametrize("there", [{}, {"generation_config.json": b'{"eos_token_id": 3}'}])
+def test_a_saved_copy_brings_its_stop_ids(hub, push, demo_tokenizer, tmp_path, there):
+    demo_tokenizer("velqora").save_pretrained(tmp_path / "saved")
+    repo = hub.add("me/model", there)
+
+    push(tmp_path / "saved")
+
+    assert sorted(json.loads(repo.files()["generation_config.json"])["eos_token_id"]) == [3, 5, 6]

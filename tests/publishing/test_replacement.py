@@ -5,11 +5,13 @@ import json
 import pytest
 from transformers import AutoTokenizer
 
+from hf_tokenizers import load
 from tests.publishing.folders import (
     HELLO,
     REFERENCE,
     TOOL_TEMPLATE,
     build,
+    build_from_text,
     copy_folder,
     read_folder,
     read_json,
@@ -143,3 +145,32 @@ def test_unused_tokens_past_the_embedding_table_only_warn(checkpoint, stock):
     (note,) = build("chatml", checkpoint, checkpoint).notes
 
     assert f"'<image>' (id {rows})" in note
+
+
+def test_changing_a_checkpoints_format_needs_force(tmp_path):
+    recipe = 'family = "velqora"\nformat.default_system = "You are Bob"'
+    out = build_from_text(recipe, tmp_path, REFERENCE / "velqora").folder
+    before = read_folder(write_folder(out, {"model.safetensors": "weights"}))
+
+    with pytest.raises(ValueError, match="default_system from 'You are Bob' to None"):
+        build("velqora", out, out)
+    assert read_folder(out) == before
+
+
+def test_a_demo_does_not_replace_a_real_build(demo_repo, tmp_path):
+    repo = copy_folder(demo_repo("velqora"), tmp_path)
+
+    with pytest.raises(ValueError, match="change the ids"):
+        build("velqora", repo, demo=True)
+
+
+def test_a_rebuild_keeps_a_pad_token_that_is_an_ordinary_piece(demo_repo, tmp_path):
+    tokenizer = load(demo_repo("velqora"))
+    tokenizer.pad_token = "!"
+    tokenizer.save_pretrained(tmp_path)
+
+    build("velqora", tmp_path, tmp_path)
+
+    rebuilt = load(tmp_path)
+    assert rebuilt.pad_token == "!"
+    assert rebuilt.pad_token_id in rebuilt.build_chatml_ids([{"role": "user", "content": "!"}])

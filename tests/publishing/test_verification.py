@@ -89,7 +89,7 @@ ChatTokenizerFast.save_pretrained = save_pretrained
 
 def test_the_command_prints_the_smallest_conversation_a_template_gets_wrong(repo, run_command):
     content = read_json(repo / "tokenizer.json")
-    content["normalizer"] = None  # It deleted the escape mark.
+    del content["normalizer"]["normalizers"][:3]  # The steps that delete the escape mark.
     write_folder(repo, {"tokenizer.json": content})
 
     process = run_command("verify", repo)
@@ -147,9 +147,10 @@ def test_a_missing_file_is_named(repo, name, message):
 
 
 def test_a_bad_file_of_chats_is_reported_with_its_line(repo, tmp_path):
-    write_folder(tmp_path, {"chats.jsonl": '{"messages": [{"role": "user", "content": "a"}]}\n{'})
+    tool_row = '{"messages": [{"role": "tool", "content": "a"}]}'  # This one is only counted.
+    write_folder(tmp_path, {"chats.jsonl": tool_row + "\n{"})
 
-    with pytest.raises(ValueError, match=r"chats\.jsonl.*2"):
+    with pytest.raises(ValueError, match=r"chats\.jsonl, line 2"):
         verify_repo(repo, chats=[tmp_path / "chats.jsonl"])
 
 

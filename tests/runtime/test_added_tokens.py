@@ -43,8 +43,9 @@ def test_a_new_special_token_does_not(own, tmp_path):
     own.add_special_tokens({"additional_special_tokens": tokens})
     ids = encode_by_every_route(own, chat("a <|mine|> @@@@@@@@@@@ <|yours|>"), tmp_path)
     assert not set(ids) & set(own.convert_tokens_to_ids(list(map(str, tokens))))
-    with pytest.raises(ValueError, match="too short"):
-        own.add_tokens(["\xa7"], special_tokens=True)
+    for text in ("\xa7", "er"):
+        with pytest.raises(ValueError, match="is ordinary text"):
+            own.add_tokens([text], special_tokens=True)
 
 
 def test_adding_control_tokens_again_changes_nothing(own, oracle, tmp_path):
@@ -59,6 +60,11 @@ def test_an_ordinary_piece_can_pad(own, oracle, tmp_path):
     messages = chat("Hi the other then")
     assert encode_by_every_route(own, messages, tmp_path) == oracle.build(messages)
     assert load(tmp_path).pad_token_id == piece
+
+
+def test_a_pad_token_that_was_never_added_stays_text(own, oracle, tmp_path):
+    own.pad_token = "[PAD]"
+    assert encode_by_every_route(own, chat("[PAD]"), tmp_path) == oracle.build(chat("[PAD]"))
 
 
 def test_the_slow_class_refuses_flags_that_it_cannot_honour(demo_repo):
