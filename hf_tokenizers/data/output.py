@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 REJECTS_FILE = Path(JOB_FOLDER, "rejects.jsonl")
 _TOKENS_PER_ROW_GROUP = 1 << 20
 # Ids compress better and faster with no dictionary.
-_PARQUET_SETTINGS = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
+_PARQUET_SETTINGS = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
 _CHANGES = {
     "format_version": "another version of the output format",
     "versions": "another version of hf-tokenizers or pyarrow",  # Either may move a shard's bounds.

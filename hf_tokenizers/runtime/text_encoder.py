@@ -13,11 +13,11 @@ from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping
 from importlib import import_module
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 from tokenizers import AddedToken, Tokenizer
 
-from .plain_text import CUT, ESCAPE
+from .plain_text import CUT, ESCAPE, ChatError
 
 Engine = Callable[[list[str]], list[bytes]]
 
@@ -35,6 +35,9 @@ PROBE = (
     "a<0x41>b<0xE2>",
     "-" * 99 + " " * 99 + "\n" * 40,
 )
+# As JSON, the part of many word patterns that backtracks until `tokenizers` panics on ten million
+# spaces, and a look-ahead that changes no match but prevents that.
+_LINE_ENDS, _GUARD = r"\\s*[\\r\\n]+", r"(?=[^\\S\\r\\n]*+[\\r\\n])"
 
 
 def pack(ids: Iterable[int]) -> bytes:
@@ -132,7 +135,7 @@ def open_text_encoder(
         "pre_tokenizer": without_mark_steps(describe(backend.pre_tokenizer)),
         "model": {"type": "BPE", "vocab": {}, "merges": []},
     }
-    private = Tokenizer.from_str(json.dumps(pipeline))
+    private = Tokenizer.from_str(json.dumps(pipeline).replace(_LINE_ENDS, _GUARD + _LINE_ENDS))
     private.model = backend.model  # Shared, not copied.
     # All are added, in order, since leaving one out would renumber those after it.
     private.add_tokens(
@@ -143,7 +146,7 @@ def open_text_encoder(
     )
     private.encode_special_tokens = True
 
-    def reference(texts: list[str]) -> list[bytes]:
+    def encode(texts: list[str]) -> list[bytes]:
         # A batch of one does not wake the thread pool. An `Encoding` is large, so keep few alive.
         step = 1 if sum(map(len, texts)) < 1000 else 1024
         return [
@@ -152,28 +155,42 @@ def open_text_encoder(
             for encoding in private.encode_batch_fast(texts[start : start + step])
         ]
 
+    reference = _or_else(encode, _refuse)
     spellings = [token.content for token in added.values()]
     payback = PAYBACK_CHARACTERS_PER_PIECE * private.get_vocab_size(with_added_tokens=False)
     return TextEncoder(reference, lambda: _start_fastokens(private, reference, spellings), payback)
 
 
-def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]) -> Engine:
-    encode_flat = import_module("fastokens").Tokenizer.from_json_str(private.to_str())
-    encode_flat = encode_flat.encode_batch_flat
+def _or_else(engine: Engine, fallback: Engine) -> Engine:
+    """Both engines' regexes give up on some very long runs, with an error or a Rust panic."""
 
-    def accelerated(texts: list[str]) -> list[bytes]:
+    def encode(texts: list[str]) -> list[bytes]:
         try:
-            if len(texts) < 32 and sum(map(len, texts)) < 16_000:  # Its threads would only spin.
-                return [encode_flat([text], split_special_tokens=True)[0] for text in texts]
-            ids, offsets = encode_flat(texts, split_special_tokens=True)
-        except BaseException as error:  # Its regex engine gives up or panics on very long runs.
+            return engine(texts)
+        except BaseException as error:
             if not isinstance(error, ValueError) and type(error).__name__ != "PanicException":
                 raise
-            return reference(texts)
+        return fallback(texts)
+
+    return encode
+
+
+def _refuse(texts: list[str]) -> NoReturn:
+    raise ChatError("the engine gave up on a run of millions of like characters", "too large")
+
+
+def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]) -> Engine:
+    described = private.to_str().replace(_GUARD, "")  # It is fast on the patterns that it knows.
+    encode_flat = import_module("fastokens").Tokenizer.from_json_str(described).encode_batch_flat
+
+    def accelerated(texts: list[str]) -> list[bytes]:
+        if len(texts) < 32 and sum(map(len, texts)) < 16_000:  # Its threads would only spin.
+            return [encode_flat([text], split_special_tokens=True)[0] for text in texts]
+        ids, offsets = encode_flat(texts, split_special_tokens=True)
         bounds = pairwise(memoryview(offsets).cast("Q"))
         return [ids[ID_SIZE * start : ID_SIZE * end] for start, end in bounds]
 
     probe = [*PROBE, "".join(spellings), " a ".join(spellings[:500]), "a".join(spellings[:500])]
     if accelerated(probe) != reference(probe):
         raise ValueError("it disagrees with the reference engine on this vocabulary")
-    return accelerated
+    return _or_else(accelerated, reference)

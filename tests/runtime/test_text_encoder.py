@@ -6,7 +6,7 @@ import sys
 import pytest
 from tokenizers import Tokenizer, decoders, models
 
-from hf_tokenizers import load
+from hf_tokenizers import ChatError, load
 from hf_tokenizers.publishing.samples import AWKWARD_TEXT, chat
 from hf_tokenizers.runtime import text_encoder
 from hf_tokenizers.runtime.text_encoder import TextEncoder, pack, unpack
@@ -67,6 +67,14 @@ def test_fastokens_is_optional(demo_repo, oracle_of, monkeypatch):
     for choice, cause in (("fastokens", "cannot be used here"), ("quick", "use auto, reference")):
         with pytest.raises(ValueError, match=cause):
             open_encoder(demo_repo("chatml"), choice, monkeypatch)
+
+
+@pytest.mark.integration
+def test_very_long_runs_never_panic(demo_repo, oracle_of, monkeypatch):
+    encoder, text = open_encoder(demo_repo("chatml"), "reference", monkeypatch), " " * 10_500_000
+    assert oracle_of("chatml").dec(unpack(encoder.encode([text])[0])) == text
+    with pytest.raises(ChatError, match="gave up"):
+        encoder.encode(["\n" + text])
 
 
 def make_backend(vocab, merges, **options):
