@@ -24,8 +24,15 @@ from .report import Counts, Report
 FORMAT_VERSION = 1
 REJECTS_FILE = Path(JOB_FOLDER, "rejects.jsonl")
 _TOKENS_PER_ROW_GROUP = 1 << 20
-# Ids compress better and faster with no dictionary.
-_PARQUET_SETTINGS = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
+# Ids are smallest and quickest with no dictionary, and with their bytes grouped by significance.
+_PARQUET_SETTINGS = {
+    "compression": "lz4",
+    "use_dictionary": False,
+    "column_encoding": dict.fromkeys(
+        ("input_ids.list.element", "labels.list.element"), "BYTE_STREAM_SPLIT"
+    ),
+    "write_statistics": False,
+}
 _CHANGES = {
     "format_version": "another version of the output format",
     "versions": "another version of hf-tokenizers or pyarrow",  # Either may move a shard's bounds.
