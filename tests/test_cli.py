@@ -11,6 +11,8 @@ from importlib.metadata import version
 import pytest
 
 from hf_tokenizers import cli
+from hf_tokenizers.cli import running
+from hf_tokenizers.cli.publish_script import run_publish
 from tests.publishing.folders import ROOT
 from tests.publishing.stand_in import serve_hub
 
@@ -34,7 +36,7 @@ print(json.dumps([name for name, module in sys.modules.items() if module]))
 def run(monkeypatch, capsys, tmp_path):
     """Run a command in this process, in an empty folder. Returns its status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_quieten_libraries", lambda: None)  # It would reach other tests.
+    monkeypatch.setattr(running, "_quieten_libraries", lambda: None)  # It would reach other tests.
 
     def run(*arguments, main=cli.main):
         monkeypatch.setattr(sys, "argv", ["hf-tokenizers", *map(str, arguments)])
@@ -121,7 +123,7 @@ def test_the_publish_script_pushes_nothing_unless_everything_builds(
     hub, run, tmp_path, monkeypatch
 ):
     def publish(*arguments):
-        return run(*arguments, main=lambda: cli.run_publish(tmp_path))
+        return run(*arguments, main=lambda: run_publish(tmp_path))
 
     assert "need --push OWNER" in publish("--demo", "--dry-run")[2]
     status, _, errors = publish("velqora", "gpt", "--push", "me")

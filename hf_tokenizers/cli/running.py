@@ -1,0 +1,42 @@
+"""Running a command: what it prints, and how a user's mistake is reported."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from rich.console import Console
+
+from ..terminal import as_text
+
+console = Console(highlight=False)
+USER_ERRORS = (OSError, TypeError, ValueError)
+
+
+def waiting(task: str) -> AbstractContextManager[object]:
+    return Console(stderr=True).status(as_text(task))
+
+
+def say(line: str) -> None:
+    console.print(as_text(line), soft_wrap=True)
+
+
+def _quieten_libraries() -> None:
+    # No command needs PyTorch, which takes seconds to import, nor advice on its absence.
+    vars(sys)["modules"].setdefault("torch", None)
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # They would break into ours.
+
+
+def run(command: Callable[[], object]) -> None:
+    _quieten_libraries()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack some characters.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        command()
+    except USER_ERRORS as error:
+        for line in f"Error: {error}".split("\n"):
+            Console(stderr=True).print(as_text(line), soft_wrap=True)
+        sys.exit(1)
