@@ -19,3 +19,10 @@ ORDINARY_CHATS = (
     chat("Good morning!", "Good morning. How can I help?"),
     chat("Name a prime.", "Seven.", "And another?", "Eleven.", system="Answer in one word."),
 )
+# Two tokenizers that cut all of these alike very likely cut any text alike.
+ORDINARY_TEXTS = (
+    "The quick brown fox doesn't jump over 12 lazy dogs, and I'LL say why.",
+    "Steps:\n\n1. Go\n2. Stop at 1234567.89",
+    "def f(x):\r\n\tif x:\n        return  [x, 2]  # Two spaces.\n\n\n",
+    "Gr\xf6\xdfe e\u0301 \ufb01 \u6771\u4eac \U0001f98a \u0928\u093f\xa0\u041c\u0438\u0440",
+)

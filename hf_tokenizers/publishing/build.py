@@ -9,9 +9,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..assembly.assemble import Assembly, assemble
+from ..assembly.sentencepiece_export import export_sentencepiece
 from ..assembly.source_template import compare_with_source
+from ..assembly.source_vocabulary import SourceVocabulary
 from ..assembly.sources import Source, find_source
-from ..assembly.tokenizer_files import MODEL_CONFIG, dump_json, read_json
+from ..assembly.tokenizer_files import MODEL_CONFIG, TOKENIZER_MODEL, dump_json, read_json
 from ..runtime.tokenization_pulpie import SEP
 from .card import write_card
 from .demo import write_demo_source
@@ -58,6 +60,7 @@ def build_repo(
         assembly = assemble(
             staged, found, recipe.family, recipe.format, recipe.options, recipe.marks
         )
+        _write_tokenizer_model(staged, assembly.vocabulary, found)
         notes = _review(assembly, recipe, found, force)
         _write_documents(staged, assembly, recipe, found, demo, notes)
         names = list_files(out)
@@ -98,6 +101,14 @@ def _find_source(
         f"{recipe.name} has no vocabulary yet; give --source (a folder, a file or a Hub id), "
         f"{train}or try it out with --demo"
     )
+
+
+def _write_tokenizer_model(folder: Path, vocabulary: SourceVocabulary, source: Source) -> None:
+    if backend := vocabulary.backend:
+        backend.no_truncation()
+        backend.no_padding()
+        if model := vocabulary.sentencepiece_model or export_sentencepiece(backend, source.folder):
+            (folder / TOKENIZER_MODEL).write_bytes(model)
 
 
 def _review(assembly: Assembly, recipe: Recipe, source: Source, force: bool) -> list[str]:

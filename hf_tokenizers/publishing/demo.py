@@ -41,7 +41,7 @@ def write_demo_source(family: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     _MAKERS[family]().save(str(folder / "tokenizer.json"))
     if family in _NAMED_TOKENS:
-        (folder / "tokenizer_config.json").write_text(json.dumps(_NAMED_TOKENS[family]))
+        (folder / "tokenizer_config.json").write_bytes(json.dumps(_NAMED_TOKENS[family]).encode())
 
 
 def _read_corpus() -> list[str]:

@@ -11,6 +11,7 @@ from ..assembly.tokenizer_files import (
     GENERATION_CONFIG,
     TEMPLATE_PATTERNS,
     TOKENIZER_JSON,
+    TOKENIZER_MODEL,
     read_json,
 )
 from ..runtime.tokenization_gpt import MODEL_FILE
@@ -23,7 +24,8 @@ RUNTIME = Path(runtime.__file__).parent
 
 def list_tokenizer_files(folder: Path) -> list[str]:
     """The files that make the tokenizer, in a folder that may also hold a model."""
-    data = (CONFIG, TOKENIZER_JSON, MODEL_FILE, GENERATION_CONFIG, BUILD_RECORD, REFERENCES)
+    vocabularies = (TOKENIZER_JSON, TOKENIZER_MODEL, MODEL_FILE)
+    data = (*vocabularies, CONFIG, GENERATION_CONFIG, BUILD_RECORD, REFERENCES)
     found = (file for pattern in (*data, *TEMPLATE_PATTERNS) for file in folder.glob(pattern))
     names = (file.relative_to(folder).as_posix() for file in found if file.is_file())
     return sorted({*names, *list_code(folder)})
