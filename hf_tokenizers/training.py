@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from .data.files import expand_home
+from .data.reading import expand_home
 
 VELQORA_TOKENS = [
     f"<|{name}|>" for name in ("unk", "pad", "bos", "eos", "im_start", "im_end", "eot_id")

@@ -6,16 +6,49 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .options import Column, MaxLength, Repo, TrainOn
+from .options import (
+    AllowSpecial,
+    Column,
+    Config,
+    Drop,
+    Map,
+    MaxLength,
+    Split,
+    TemplateOption,
+    TrainOn,
+    parse_drop,
+    parse_template_options,
+)
 from .running import console
 
 
 def encode(
-    repo: Repo,
-    data: Annotated[list[str], Argument(metavar="DATA...", help="Files, folders or globs.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id, stock or built.")],
+    data: Annotated[
+        list[str],
+        Argument(metavar="DATA...", help="Files, folders, globs or hf://datasets/OWNER/NAME."),
+    ],
     out: Annotated[Path | None, Option(help="Without it, only check and report.")] = None,
+    split: Split = None,
+    config: Config = None,
     column: Column = None,
+    columns: Map = None,
+    kind: Annotated[
+        str | None, Option(help="Take only this kind: chat, pair, kto or text.")
+    ] = None,
+    text_unit: Annotated[
+        str, Option(help="A document in a text file: file, paragraph or line.")
+    ] = "file",
     train_on: TrainOn = "assistant",
+    split_turns: Annotated[
+        bool, Option("--split-turns", help="Split every chat whose history the template rewrites.")
+    ] = False,
+    drop: Drop = None,
+    allow_special: AllowSpecial = None,
+    options: TemplateOption = None,
+    date: Annotated[
+        str | None, Option(metavar="YYYY-MM-DD", help="Today, for a template that writes it.")
+    ] = None,
     max_length: MaxLength = None,
     cut_replies: Annotated[bool, Option("--cut-replies", help="Also cut into a reply.")] = False,
     pack: Annotated[bool, Option("--pack", help="Fill rows to --max-length.")] = False,
@@ -24,16 +57,27 @@ def encode(
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """Check chat files, and encode them to Parquet."""
+    """Check a dataset, and encode it to Parquet."""
     from ..data.job import encode_dataset
-    from ..data.report import print_report
+    from ..data.job.report import print_report
+    from ..data.reading import parse_map
 
     report = encode_dataset(
-        repo,
+        model,
         data,
         out=out,
+        split=split,
+        config=config,
         column=column,
+        columns=parse_map(columns),
+        kind=kind,
+        text_unit=text_unit,
         train_on=train_on,
+        split_turns=split_turns,
+        drop=parse_drop(drop),
+        allowed_special=allow_special or (),
+        template_options=parse_template_options(options),
+        date=date,
         max_length=max_length,
         cut_replies=cut_replies,
         pack=pack,

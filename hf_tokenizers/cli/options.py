@@ -1,6 +1,7 @@
 """Arguments and options that several commands take."""
 
-from typing import Annotated
+import json
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -18,3 +19,39 @@ Trust = Annotated[
     bool,
     Option("--trust-remote-code", help="Run the repo's code even if it is not this package's."),
 ]
+Map = Annotated[
+    str | None,
+    Option("--map", metavar="user=COLUMN,assistant=COLUMN", help="Name the columns to read."),
+]
+Split = Annotated[str | None, Option(help="The split of a folder or Hub dataset, or all.")]
+Config = Annotated[str | None, Option(help="The config of a Hub dataset.")]
+Drop = Annotated[
+    list[str] | None,
+    Option(metavar="FIELD", help="Accept the loss of a field, such as reasoning. Repeatable."),
+]
+AllowSpecial = Annotated[
+    list[str] | None,
+    Option(metavar="TOKEN", help="Let text become this control token. Repeatable."),
+]
+TemplateOption = Annotated[
+    list[str] | None,
+    Option("--option", metavar="KEY=VALUE", help="An option of the chat template. Repeatable."),
+]
+
+
+def parse_drop(values: list[str] | None) -> list[str]:
+    """`--drop a,b` is `--drop a --drop b`."""
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+
+
+def parse_template_options(values: list[str] | None) -> dict[str, Any]:
+    """A value is JSON where it can be, since to a template the text "false" would be true."""
+    options = {}
+    for key, equals, text in (value.partition("=") for value in values or ()):
+        if not (key and equals):
+            raise ValueError(f"--option is {key + equals + text!r}. Write it as KEY=VALUE.")
+        try:
+            options[key] = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+        except (ValueError, RecursionError):
+            options[key] = text
+    return options

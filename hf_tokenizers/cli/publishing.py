@@ -19,7 +19,7 @@ def build(
     verify: Annotated[bool, Option(help="Check every route before writing.")] = True,
 ) -> None:
     """Assemble a repo, and verify it."""
-    from ..data.files import expand_home
+    from ..data.reading import expand_home
     from ..publishing.build import build_repo
     from ..publishing.display import print_builds, print_verification
     from ..publishing.recipes import find_recipe

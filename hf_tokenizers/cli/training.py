@@ -20,7 +20,7 @@ def train(
     force: Annotated[bool, Option("--force", help="Replace the vocabulary there.")] = False,
 ) -> None:
     """Train a vocabulary."""
-    from ..data.readers import read_texts
+    from ..data.reading import read_texts
     from ..training import train_vocabulary
 
     skipped = 0

@@ -1,1 +1,1 @@
-"""Reading chat files, and encoding them into training data."""
+"""Datasets: `reading` turns files into rows, and `job` turns rows into Parquet shards of ids."""

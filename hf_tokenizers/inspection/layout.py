@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
-from ..data.readers import Row, read_row
+from ..data.reading import Row, read_row
 from ..loading import load
 from ..runtime.chat_segments import NO_MESSAGE, as_list, as_mapping
 from ..runtime.tokenization_pulpie import SEP, Chunk

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.console import Console, ConsoleOptions, RenderResult
 
-from ..data.files import expand_home
+from ..data.reading import expand_home
 from . import page, text
 from .spans import Section
 

@@ -23,7 +23,7 @@ from ..assembly.tokenizer_files import (
     read_json,
     read_stop_ids,
 )
-from ..data.readers import read_rows
+from ..data.reading import read_rows
 from ..runtime.chat_format import ChatFormat
 from .repo_files import BUILD_RECORD, REFERENCES, list_foreign_code, list_tokenizer_files
 from .samples import Case, chat, list_awkward_cases

@@ -1,6 +1,7 @@
 import pytest
 
-from hf_tokenizers.data import records, shards
+from hf_tokenizers.data.job import shards
+from hf_tokenizers.data.reading import records
 from tests.data.samples import make_chats, write_jsonl
 
 

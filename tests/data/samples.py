@@ -1,8 +1,10 @@
 """Chats and files for the dataset tests."""
 
+import csv
 import json
 import random
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 
@@ -22,6 +24,21 @@ def make_chats(count):
 
 def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def save_rows(path, rows):
+    """In the format that the name asks for."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path, compression="none", use_dictionary=False)
+    elif path.suffix == ".csv":
+        with path.open("w", encoding="utf-8", newline="") as stream:
+            csv.writer(stream).writerows([rows[0], *map(dict.values, rows)])
+    elif path.suffix == ".json":
+        path.write_text(json.dumps(rows))
+    else:
+        write_jsonl(path, rows)
     return path
 
 

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_tokenizers.data.job import encode_dataset
-from hf_tokenizers.data.readers import read_rows
+from hf_tokenizers.data.reading import read_rows
 from tests.data.samples import chat, read_output, write_jsonl
 
 CHAT = chat("Q", "A")
@@ -24,9 +24,7 @@ def save(request, tmp_path):
 
 
 @pytest.mark.parametrize("column", [None, "MESSAGES"])
-@pytest.mark.parametrize(
-    "name", ["image", "Images", "video", "videos", "audio", "audios", "documents"]
-)
+@pytest.mark.parametrize("name", ["image", "Images", "video", "videos", "audio", "audios"])
 def test_media_is_refused_by_name(save, name, column):
     rows = read_rows(save(*({"Messages": CHAT, name: v} for v in ([], None, ["x"]))), column=column)
     assert next(rows).messages == next(rows).messages == CHAT
@@ -42,16 +40,16 @@ def test_a_reply_flagged_as_untrained_gets_no_labels(save, repo, tmp_path, flag)
     encode_dataset(repo, save(mark(flag, False, True)), out=tmp_path / "flags")
     encode_dataset(repo, save(mark("weight", 0, 1)), out=tmp_path / "weights")
     assert read_output(tmp_path / "flags") == read_output(tmp_path / "weights")
-    assert next(read_rows(save(mark(flag, 0)))).messages[1]["weight"] == 0
-    with pytest.raises(ValueError, match=f"'{flag}' of message 2 must be true or false"):
-        next(read_rows(save(mark(flag, "no"))))
 
 
-def test_a_kto_row_is_trained_only_if_it_is_good(save, repo):
+def test_only_good_kto_rows_are_chats(save, repo):
     files = save(*({"prompt": "Q", "completion": "A", "label": good} for good in (True, False)))
-    report = encode_dataset(repo, files, on_error="skip")
+    report = encode_dataset(repo, files, kind="chat", on_error="skip")
     assert (report.rows_written, report.warnings) == (1, [])
-    assert "2: 'label' is false" in report.first_rejections["unwanted reply"]
+    assert (
+        "2: the row is a KTO row whose reply is marked as bad"
+        in report.first_rejections["not a chat"]
+    )
 
 
 def test_system_prompt_is_system(save):
@@ -66,24 +64,24 @@ def test_system_prompt_is_system(save):
 @pytest.mark.parametrize(
     ("family", "row", "column", "unread"),
     [
-        ("velqora", {"instruction": "Q", "input": "x", "output": "A"}, None, "'context'"),
+        ("velqora", {"instruction": "Q", "input": "x", "output": "A"}, None, "'created_at'"),
         (
             "velqora",
             {"messages": CHAT, "prompt": "Q", "label": 3},
             None,
-            "'context', 'label', 'prompt'",
+            "'created_at', 'label', 'prompt'",
         ),
         (
             "velqora",
             {"Chat": CHAT, "messages": CHAT, "system": "S"},
             "chat",
-            "'context', 'messages'",
+            "'created_at', 'messages'",
         ),
-        ("pulpie", {"blocks": ["a"], "labels": [1]}, None, "'context'"),
+        ("pulpie", {"blocks": ["a"], "labels": [1]}, None, "'created_at'"),
     ],
 )
 def test_unread_columns_are_named(save, demo_repo, tmp_path, family, row, column, unread):
-    files = save({**row, "context": "C"})
+    files = save({**row, "created_at": "2024-01-01"})
     for _ in ("first run", "resumed"):
         report = encode_dataset(str(demo_repo(family)), files, column=column, out=tmp_path / "out")
         assert report.warnings == [f"Columns not read: {unread}."]

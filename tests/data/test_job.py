@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_tokenizers.data.job import encode_dataset
-from hf_tokenizers.data.tables import ControlStrings
+from hf_tokenizers.data.job.encoders import ControlStrings
 from tests.data.samples import chat, make_chats, read_files, read_output, write_jsonl
 
 VECTORS = json.loads((Path(__file__).parents[1] / "reference/vectors.json").read_bytes())
@@ -273,7 +273,7 @@ def test_fish_codes_are_cut_with_their_reply_and_must_be_whole(encode, demo_toke
         ({"train_on": "user"}, "--train-on is 'user'"),
         ({"on_error": "ignore"}, "stop or skip"),
         ({"workers": 0}, "1 or more"),
-        ({"family": "pulpie", "pack": True, "max_length": 9}, "are for chats"),
+        ({"family": "pulpie", "pack": True, "max_length": 9}, "--pack does not apply"),
     ],
 )
 def test_bad_options(encode, options, problem):
@@ -282,10 +282,10 @@ def test_bad_options(encode, options, problem):
 
 
 def test_files_of_other_types_do_not_pass_unnoticed(tmp_path, repo, chats_file):
-    (tmp_path / "more.csv").write_text("prompt,completion")
+    (tmp_path / "more.xlsx").write_text("prompt,completion")
     for source in (tmp_path, tmp_path / "*"):
         (warning,) = encode_dataset(repo, [source]).warnings
-        assert "not read" in warning and "more.csv" in warning
+        assert "not read" in warning and "more.xlsx" in warning
 
 
 def test_empty_files_do_not_pass_unnoticed(tmp_path, repo, chats_file):

@@ -2,7 +2,7 @@ import random
 
 import pyarrow as pa
 
-from hf_tokenizers.data.packing import choose_rows, pack_table
+from hf_tokenizers.data.job.packing import choose_rows, pack_table
 
 
 def test_packed_chats_keep_their_bounds():

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hf_tokenizers.data import records
-from hf_tokenizers.data.readers import read_rows, read_texts
+from hf_tokenizers.data.reading import read_rows, read_texts, records
+from hf_tokenizers.data.reading.columns import ReadOptions, RowParser
+from hf_tokenizers.data.reading.pieces import read_records
 from tests.data.samples import chat, write_jsonl
 
 CHATS = [chat("Hi", "Hello"), chat("東京\u2028?", 'a "b"\r\n  c 🦊')]
@@ -65,7 +66,7 @@ def test_parquet_nulls_are_absent_keys(tmp_path):
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
     assert read_chats(tmp_path) == [weighted, [SYSTEM, *CHATS[1]]]
     assert list(read_rows([tmp_path]))[1].location.endswith("a.parquet, row 2")
-    with pytest.raises(ValueError, match=r"has the columns \['messages', 'system'\]"):
+    with pytest.raises(ValueError, match="has no column 'dialog', only 'messages', 'system'"):
         read_chats(tmp_path, column="dialog")
 
 
@@ -126,15 +127,13 @@ def test_blocks_and_labels(tmp_path):
         (b'{"question": "Q"}', "the row has 'question', but no 'messages'"),
         (b'{"messages": []}', "no messages"),
         (b'{"messages": "Hi"}', "'messages' must be a list"),
-        (b'[{"role": "user", "content": null}]', "'value' of message 1 is missing or null"),
-        (b'[{"from": "observation", "value": ""}]', "message 1 has the role 'observation'"),
-        (b'[{"role": "assistant", "tool_calls": [{}]}]', "message 1 has 'tool_calls'"),
-        (b'{"prompt": "Q", "completion": "A", "tools": "[{}]"}', "the row has 'tools'"),
+        (b'{"question": "Q", "answer": null}', "'answer' is missing or empty"),
+        (b'[{"content": "Q"}]', "message 1: its 'role' or 'from' is missing"),
+        (b'[{"from": "function_call", "value": "f()"}]', "message 1: a call must be a JSON"),
         (b'{"system": "a", "messages": [{"from": "system", "value": "b"}]}', "different system"),
         (b'{"blocks": ["a"], "labels": [0, 1]}', "2 labels for 1 blocks"),
         (b'{"blocks": ["a"], "labels": ["main"]}', "label 1 is 'main'"),
-        (b'{"blocks": [], "x": ' + b"[" * 200 + b"]" * 200 + b"}", "nested more than 100"),
-        (b"[" * 100_000, "nested more than 100"),
+        (b"[" * 100_000, "nested too deep"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -147,10 +146,10 @@ def test_a_bad_row_is_named_with_its_line(tmp_path, line, problem):
 @pytest.mark.parametrize(
     ("second", "problem"),
     [
-        ('{"prompt": 1, "completion": "A"}]', "line 3, row 2: 'prompt' must be text"),
-        ('{"prompt":\n"Q" "completion": "A"}]', "line 4: broken JSON"),
-        (LINES[0], "line 3: broken JSON: expected ',', found the file's end"),
-        ("[" * 5000, "line 3: the row is nested"),
+        ('{"prompt": true, "completion": "A"}]', "line 3, row 2: 'prompt' must be text"),
+        ('{"prompt":\n"Q" "completion": "A"}]', "line 3, row 2: broken JSON at line 4"),
+        (LINES[0], "line 3, row 3: broken JSON: the file ends inside its array"),
+        ("[" * 5000, "line 3, row 2: the row is nested"),
     ],
     ids=["bad row", "bad JSON", "cut short", "deep"],
 )
@@ -165,7 +164,7 @@ def test_lines_go_on_after_one_that_is_too_large(tmp_path, monkeypatch):
     monkeypatch.setattr(records, "MAX_ROW_BYTES", 100)
     path = tmp_path / "a.jsonl"
     path.write_text("\n".join(["1", "2" * 100, "3" * 101, "4", "5" * 5000, "6"]))
-    found = [(each.line, each.data) for piece in records.read_pieces(path) for each in piece]
+    found = [(each.line, each.data) for each in read_records([path], RowParser(ReadOptions()))]
     assert found == [(1, b"1"), (2, b"2" * 100), (3, None), (4, b"4"), (5, None), (6, b"6")]
 
 
@@ -173,7 +172,7 @@ def test_lines_go_on_after_one_that_is_too_large(tmp_path, monkeypatch):
 def test_a_row_over_64_mib_is_refused(tmp_path, name):
     text = b'{"prompt": "' + b"a" * (66 << 20) + b'", "completion": ""}'
     (tmp_path / name).write_bytes(gzip.compress(text, compresslevel=1))
-    with pytest.raises(ValueError, match="line 1: the row is over 64 MiB"):
+    with pytest.raises(ValueError, match=r"line 1(, row 1)?: the row is over 64 MiB"):
         read_chats(tmp_path)
 
 
@@ -203,7 +202,7 @@ def test_a_pipe_is_refused_since_files_are_read_twice(tmp_path):
 @pytest.mark.parametrize(
     ("name", "problem"),
     [
-        ("a.csv", "must end in one of"),
+        ("a.xlsx", "must end in one of"),
         ("a.jsonl.gz", "cannot be read: Not a gzipped file"),
         ("a.parquet", "cannot be read as Parquet"),
     ],
@@ -252,13 +251,13 @@ def test_damaged_files_give_rows_or_an_error_that_names_them(tmp_path):
 
 
 def test_the_reader_is_light_to_import():
-    code = "import sys, hf_tokenizers.data.readers; print(*sys.modules)"
+    code = "import sys, hf_tokenizers.data.reading; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"transformers", "pyarrow", "torch"} & set(modules)
 
 
 def test_bad_rows_can_be_handed_to_the_caller(tmp_path):
-    path = write_jsonl(tmp_path / "a.jsonl", [chat("a"), [{"role": "tool"}], chat("b")])
+    path = write_jsonl(tmp_path / "a.jsonl", [chat("a"), [{"role": 1}], chat("b")])
     errors = []
     assert read_chats(path, on_error=errors.append) == [chat("a"), chat("b")]
     assert list(read_texts([path], on_error=errors.append)) == ["a", "b"]

@@ -3,7 +3,7 @@ from collections import Counter
 
 from rich.console import Console
 
-from hf_tokenizers.data.report import Report, print_report
+from hf_tokenizers.data.job.report import Report, print_report
 
 
 def show(report):

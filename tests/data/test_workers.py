@@ -9,7 +9,7 @@ import time
 import pytest
 
 from hf_tokenizers.data.job import encode_dataset
-from hf_tokenizers.data.workers import map_in_order
+from hf_tokenizers.data.job.workers import map_in_order
 from tests.data.samples import chat, make_chats, read_files, write_jsonl
 
 
@@ -28,7 +28,7 @@ def test_a_dead_worker_is_an_error_with_a_way_out():
 
 def test_workers_do_not_outlive_a_killed_job():
     code = (
-        "import itertools, time; from hf_tokenizers.data.workers import map_in_order\n"
+        "import itertools, time; from hf_tokenizers.data.job.workers import map_in_order\n"
         "for _ in map_in_order(time.sleep, itertools.repeat(0.01), 2, None): print(flush=True)"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, bufsize=0) as job:
@@ -55,10 +55,12 @@ def test_a_cluster_gives_the_local_output(tmp_path, repo, small_shards, monkeypa
         return read_files(tmp_path / out)
 
     def kill_a_worker_part_way():
-        while len(list(tmp_path.glob("killed/*.parquet"))) < 5 and not finished.is_set():
+        while (
+            len(list(tmp_path.glob("killed/__job__/shards/*.shard"))) < 5 and not finished.is_set()
+        ):
             time.sleep(0.005)
         os.kill(cluster.workers[0].pid, signal.SIGKILL)
-        shards_at_kill.append(len(list(tmp_path.glob("killed/*.parquet"))))
+        shards_at_kill.append(len(list(tmp_path.glob("killed/__job__/shards/*.shard"))))
 
     with LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None

@@ -1,5 +1,6 @@
 """Where shards run: in this process, in a pool of processes, or on a Dask cluster."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from typing import TypeVar
@@ -16,6 +17,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
+_MAX_WINDOWS_WORKERS = 61  # Python refuses a larger pool there.
 
 
 def count_cores() -> int:
@@ -50,6 +52,8 @@ def map_in_order(
 
 @contextmanager
 def _open_pool(workers: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
+    if sys.platform == "win32":
+        workers = min(workers, _MAX_WINDOWS_WORKERS)
     # Forked workers share the loaded tokenizer, which saves each of them seconds and its memory.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     pool = ProcessPoolExecutor(workers, context, initializer=_prepare_process)
@@ -89,7 +93,8 @@ def _open_cluster(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
     except OSError:
         raise ValueError(f"No Dask scheduler answers at {address}.") from None
     # Rows of a file that workers cannot seek in travel with their task, on purpose.
-    with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+    settings = {"distributed.admin.large-graph-warning-threshold": "1 GB"}
+    with _silence("distributed"), client, dask.config.set(settings):
         try:
             # Counted as the job goes, since workers come and leave.
             yield client.get_executor(pure=False), lambda: sum(client.nthreads().values()) or 1
@@ -98,3 +103,23 @@ def _open_cluster(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
                 "Several Dask workers died on one shard, perhaps for lack of memory. "
                 "Run the command again to resume."
             ) from None
+        except Exception as error:
+            # Dask's error for a lost scheduler depends on which of its calls notices first.
+            if client.status == "running" and not isinstance(error, CancelledError | OSError):
+                raise
+            raise ValueError(
+                f"The connection to the Dask scheduler at {address} was lost "
+                f"({type(error).__name__}). Run the command again to resume."
+            ) from None
+
+
+@contextmanager
+def _silence(library: str) -> Iterator[None]:
+    """Dask's client logs a traceback for each failure that it then raises."""
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -11,10 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..terminal import as_text
+from ...terminal import as_text
+from .options import KINDS
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
-_MAX_UNREAD_COLUMNS = 50  # Each row may have keys of its own.
+_MAX_UNREAD_NAMES = 50  # Each row may have keys of its own.
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Counts:
 
     rows_read: int = 0
     rows_written: int = 0
+    rows_split: int = 0
     rows_cut: int = 0
     rows_with_control_strings: int = 0
     rows_with_misnamed_replies: int = 0
@@ -30,10 +32,14 @@ class Counts:
     tokens: int = 0
     trained_tokens: int = 0
     dropped_tokens: int = 0
+    tool_tokens: int = 0
+    reasoning_tokens: int = 0
+    reply_tokens: int = 0
     lengths: Counter[int] = field(default_factory=Counter)
     rejected_by_cause: Counter[str] = field(default_factory=Counter)
     first_rejections: dict[str, str] = field(default_factory=dict)
     unread_columns: list[str] = field(default_factory=list)
+    unread_keys: list[str] = field(default_factory=list)  # Of messages.
 
     @property
     def rows_rejected(self) -> int:
@@ -45,10 +51,11 @@ class Counts:
         self.lengths.update(later.lengths)
         self.rejected_by_cause.update(later.rejected_by_cause)
         self.first_rejections = later.first_rejections | self.first_rejections
-        self.add_unread_columns(later.unread_columns)
+        self.add_unread(later.unread_columns, later.unread_keys)
 
-    def add_unread_columns(self, names: Iterable[str]) -> None:
-        self.unread_columns = sorted({*self.unread_columns, *names})[:_MAX_UNREAD_COLUMNS]
+    def add_unread(self, columns: Iterable[str] = (), keys: Iterable[str] = ()) -> None:
+        self.unread_columns = sorted({*self.unread_columns, *columns})[:_MAX_UNREAD_NAMES]
+        self.unread_keys = sorted({*self.unread_keys, *keys})[:_MAX_UNREAD_NAMES]
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Counts":
@@ -66,6 +73,7 @@ _TOTALS = [each.name for each in fields(Counts) if each.type is int]
 class Report(Counts):
     """The counts of a whole job. With no `out`, rows written are those that would be."""
 
+    kind: str = "chat"
     out: str | None = None
     rejects_file: str | None = None
     packed_length: int | None = None
@@ -74,6 +82,7 @@ class Report(Counts):
     def to_dict(self) -> dict[str, Any]:
         capacity = self.output_rows * (self.packed_length or 0)
         return {
+            "kind": self.kind,
             **{name: getattr(self, name) for name in _TOTALS},
             "rows_rejected": self.rows_rejected,
             "rejected_by_cause": dict(self.rejected_by_cause.most_common()),
@@ -96,9 +105,10 @@ def print_report(report: Report, console: Console) -> None:
     totals.add_column(style="dim")
     share = f"{summary['trained_share']:.1%}"
     for name, count, note in [
-        ("Rows read", report.rows_read, ""),
+        ("Rows read", report.rows_read, f"each is {KINDS[report.kind]}"),
         ("Rows written" if report.out else "Rows accepted", report.rows_written, ""),
         ("Rows rejected", report.rows_rejected, ""),
+        ("Rows split", report.rows_split, "each became several output rows"),
         ("Rows cut", report.rows_cut, f"{report.dropped_tokens:,} tokens dropped"),
         ("Rows with control strings", report.rows_with_control_strings, "encoded as plain text"),
         ("Output rows", report.output_rows, ""),
@@ -106,6 +116,13 @@ def print_report(report: Report, console: Console) -> None:
         ("Trained tokens", report.trained_tokens, share),
     ]:
         totals.add_row(name, f"{count:,}", note if count else "")
+    for name, count in [
+        ("Tokens in replies", report.reply_tokens),
+        ("Tokens in reasoning", report.reasoning_tokens),
+        ("Tokens in tools, calls and results", report.tool_tokens),
+    ]:
+        if count:
+            totals.add_row(name, f"{count:,}", f"{count / report.tokens:.1%}")
     if summary["packing_efficiency"] is not None:
         totals.add_row("Packing efficiency", f"{summary['packing_efficiency']:.1%}")
     console.print(totals)
@@ -123,7 +140,7 @@ def print_report(report: Report, console: Console) -> None:
         _print_line(console, f"The rejected rows are in {report.rejects_file}")
     if report.out:
         _print_line(console, f"The dataset is in {report.out}")
-    else:
+    elif report.rows_written:
         _print_line(console, "Nothing was written. Add --out DIR to save the dataset.")
 
 

@@ -1,4 +1,4 @@
-"""Filling rows of a fixed length with whole chats."""
+"""Filling rows of a fixed length: with whole chats, or with documents that are cut to fit."""
 
 from bisect import bisect_left, insort
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..runtime.vocabulary import IGNORED
+from ...runtime.vocabulary import IGNORED
 from .arrays import make_codes, make_lists, make_table, view_codes, view_lists
 
 
@@ -51,6 +51,22 @@ def pack_table(table: pa.Table, max_length: int) -> pa.Table:
     if "codes" in table.column_names:
         codes = [view_codes(scalar.values) for scalar in table["codes"]]
         columns["codes"] = make_codes([np.hstack([codes[chat] for chat in row]) for row in rows])
+    return make_table(columns)
+
+
+def pack_documents(table: pa.Table, max_length: int) -> pa.Table:
+    """Join the documents in order and cut the stream into rows, of which only the last is short."""
+    documents = _split(table["input_ids"])
+    ids, ends = np.concatenate(documents), np.cumsum(list(map(len, documents)))
+    row_starts = np.append(np.arange(0, len(ids), max_length), len(ids))
+    starts = np.union1d(row_starts, ends)
+    labels = ids.copy()
+    labels[starts[:-1]] = IGNORED
+    columns = {
+        "input_ids": make_lists(row_starts, ids),
+        "labels": make_lists(row_starts, labels),
+        "seq_lengths": make_lists(np.searchsorted(starts, row_starts), np.diff(starts)),
+    }
     return make_table(columns)
 
 
