@@ -3,7 +3,7 @@
 import io
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -22,6 +22,7 @@ GPT_MARKERS = ["<|im_start|>", "<|im_end|>"]
 
 # Both trainers set memory aside for the size asked for, whatever the corpus.
 MAX_VOCAB_SIZE = 2_000_000
+MAX_RESERVED = 10_000
 
 # SentencePiece skips long lines and holds positions in 16 bits, and both trainers are slow on
 # one endless word. So long texts are cut, where possible before a space, which no token spans.
@@ -45,12 +46,18 @@ def train_vocabulary(
     out: Path,
     *,
     vocab_size: int | None = None,
+    special_tokens: Sequence[str] = (),
+    reserve: int = 0,
     progress: bool = False,
     force: bool = False,
 ) -> TrainedVocabulary:
     """Train on `texts` and write the family's vocabulary file into the folder `out`.
 
     The same texts give the same bytes. A vocabulary already in `out` is replaced only with `force`.
+
+    `special_tokens` take the ids after the family's own, for a chat template that needs more, such
+    as one with tools. `reserve` adds that many spare ones, `<|reserved_0|>` and so on, which a
+    later template can use without resizing the model. Both count towards `vocab_size`.
     """
     if family not in _RECIPES:
         raise ValueError(
@@ -61,10 +68,12 @@ def train_vocabulary(
         raise TypeError("texts is one string; pass a list or another iterable of strings.")
     recipe = _RECIPES[family]
     vocab_size = recipe.default_size if vocab_size is None else vocab_size
-    if not recipe.smallest_size <= vocab_size <= MAX_VOCAB_SIZE:
+    extra = _list_extra_tokens(special_tokens, reserve, recipe.own_tokens)
+    smallest_size = len(recipe.own_tokens) + len(extra) + 256
+    if not smallest_size <= vocab_size <= MAX_VOCAB_SIZE:
         raise ValueError(
             f"The vocabulary size is {vocab_size}, but {family} needs at least "
-            f"{recipe.smallest_size}, for its control tokens and every byte, "
+            f"{smallest_size}, for its control tokens and every byte, "
             f"and at most {MAX_VOCAB_SIZE:,}."
         )
     out = expand_home(out)
@@ -79,7 +88,7 @@ def train_vocabulary(
     with Progress(*columns, console=Console(stderr=True), disable=not progress) as display:
         corpus = _Corpus(texts, display)
         try:
-            content, size = recipe.train(corpus.read_passages(), vocab_size)
+            content, size = recipe.train(corpus.read_passages(), vocab_size, extra)
         finally:
             if corpus.error is not None:
                 raise corpus.error from corpus.error.__cause__
@@ -91,6 +100,23 @@ def train_vocabulary(
         staged.write_bytes(content)
         staged.replace(path)
     return TrainedVocabulary(path, size)
+
+
+def _list_extra_tokens(special_tokens: Sequence[str], reserve: int, own: list[str]) -> list[str]:
+    if isinstance(special_tokens, str):
+        raise TypeError("special_tokens is one string; pass a list of strings.")
+    if not 0 <= reserve <= MAX_RESERVED:
+        raise ValueError(f"Cannot reserve {reserve} tokens: choose from 0 to {MAX_RESERVED:,}.")
+    words = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    for token in special_tokens:
+        # Training never joins letters to punctuation, so no text can reach a name that has both.
+        if not token.isprintable() or " " in token or len(words.pre_tokenize_str(token)) < 2:
+            raise ValueError(
+                f"{token!r:.80} cannot be a special token, since ordinary text could spell it. "
+                "Choose a name with brackets and no spaces, such as <|tool|>."
+            )
+    spare = [f"<|reserved_{number}|>" for number in range(reserve)]
+    return [token for token in dict.fromkeys([*special_tokens, *spare]) if token not in own]
 
 
 def _check_vacant(path: Path, force: bool) -> None:
@@ -156,14 +182,14 @@ def train_byte_level(
     tokenizer.train_from_iterator(texts, trainer)
 
 
-def _train_velqora(passages: Iterator[str], vocab_size: int) -> tuple[bytes, int]:
+def _train_velqora(passages: Iterator[str], vocab_size: int, extra: list[str]) -> tuple[bytes, int]:
     tokenizer = Tokenizer(models.BPE(unk_token=VELQORA_TOKENS[0]))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    train_byte_level(tokenizer, passages, vocab_size, VELQORA_TOKENS)
+    train_byte_level(tokenizer, passages, vocab_size, VELQORA_TOKENS + extra)
     return tokenizer.to_str(pretty=True).encode(), tokenizer.get_vocab_size()
 
 
-def _train_gpt(passages: Iterator[str], vocab_size: int) -> tuple[bytes, int]:
+def _train_gpt(passages: Iterator[str], vocab_size: int, extra: list[str]) -> tuple[bytes, int]:
     # The trainer skips any line with U+2585, its own sign for an unknown character.
     sentences = chain.from_iterable(passage.split("\u2585") for passage in passages)
     model = io.BytesIO()
@@ -174,7 +200,7 @@ def _train_gpt(passages: Iterator[str], vocab_size: int) -> tuple[bytes, int]:
             model_type="bpe",
             vocab_size=vocab_size,
             hard_vocab_limit=False,
-            control_symbols=GPT_MARKERS,
+            control_symbols=GPT_MARKERS + extra,
             byte_fallback=True,
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
@@ -197,12 +223,14 @@ def _train_gpt(passages: Iterator[str], vocab_size: int) -> tuple[bytes, int]:
 class _Recipe:
     file_name: str
     default_size: int
-    smallest_size: int
-    train: Callable[[Iterator[str], int], tuple[bytes, int]]
+    own_tokens: list[str]
+    train: Callable[[Iterator[str], int, list[str]], tuple[bytes, int]]
 
 
 _RECIPES = {
-    "velqora": _Recipe("tokenizer.json", 32_000, len(VELQORA_TOKENS) + 256, _train_velqora),
-    # SentencePiece adds <unk>, <s> and </s>.
-    "gpt": _Recipe("sentencepiece.model", 28_000, 3 + len(GPT_MARKERS) + 256, _train_gpt),
+    "velqora": _Recipe("tokenizer.json", 32_000, VELQORA_TOKENS, _train_velqora),
+    "gpt": _Recipe(
+        "sentencepiece.model", 28_000, ["<unk>", "<s>", "</s>", *GPT_MARKERS], _train_gpt
+    ),
 }
+TRAINABLE_FAMILIES = tuple(_RECIPES)

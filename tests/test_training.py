@@ -4,6 +4,7 @@ import pytest
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 from tokenizers import Tokenizer
 
+from hf_tokenizers import load
 from hf_tokenizers.training import train_vocabulary
 
 CORPUS = [
@@ -140,3 +141,32 @@ def test_progress_goes_to_stderr_and_only_on_request(family, tmp_path, capfd):
     out, err = capfd.readouterr()
     assert out == ""
     assert f"Training on {len(''.join(CORPUS)):,} characters" in err
+
+
+@pytest.mark.parametrize(("family", "first"), [("velqora", 7), ("gpt", 5)])
+def test_extra_special_tokens_follow_the_familys_own_and_no_text_spells_them(
+    tmp_path, family, first
+):
+    given = ["<|tool|>", "<|im_end|>", '<a,"b>', "<|tool|>"]
+    texts = ['Call <|tool|> or <a,"b> with <|reserved_1|> now.'] * 50
+
+    train_vocabulary(family, texts, tmp_path, vocab_size=400, special_tokens=given, reserve=2)
+
+    tokenizer = load(tmp_path, family)
+    expected = ["<|tool|>", '<a,"b>', "<|reserved_0|>", "<|reserved_1|>"]
+    assert tokenizer.convert_ids_to_tokens(list(range(first, first + 4))) == expected
+    ids = tokenizer.build_chatml_ids([{"role": "user", "content": texts[0]}])
+    assert not set(ids) & set(range(first, first + 4))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        *(({"special_tokens": [t]}, "cannot be a special") for t in ("", "tool", "###", "<a b>")),
+        ({"reserve": -1}, "Cannot reserve"),
+        ({"reserve": 100, "vocab_size": 300}, "at least 363"),
+    ],
+)
+def test_extra_tokens_that_cannot_work_are_refused_before_training(tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        train_vocabulary("velqora", iter(pytest.fail, None), tmp_path, **options)

@@ -15,6 +15,10 @@ def train(
     corpus: Annotated[list[str], Argument(metavar="CORPUS...", help="Text or chat files.")],
     out: Annotated[Path, Option(help="The folder for the vocabulary.")],
     vocab_size: Annotated[int | None, Option(help="Default: 32000 velqora, 28000 gpt.")] = None,
+    special_token: Annotated[
+        list[str] | None, Option(help="Add this control token, such as <|tool|>. Can be repeated.")
+    ] = None,
+    reserve: Annotated[int, Option(metavar="N", help="Add N spare control tokens.")] = 0,
     column: Column = None,
     on_error: Annotated[str, Option(help="At a bad row: stop, or skip and count it.")] = "stop",
     force: Annotated[bool, Option("--force", help="Replace the vocabulary there.")] = False,
@@ -35,7 +39,16 @@ def train(
         raise ValueError(f"--on-error is {on_error!r}. Use stop or skip.")
     family = family.lower()
     texts = read_texts(corpus, column=column, on_error=skip if on_error == "skip" else None)
-    made = train_vocabulary(family, texts, out, vocab_size=vocab_size, progress=True, force=force)
+    made = train_vocabulary(
+        family,
+        texts,
+        out,
+        vocab_size=vocab_size,
+        special_tokens=special_token or (),
+        reserve=reserve,
+        progress=True,
+        force=force,
+    )
     if skipped:
         say(f"Rows skipped: {skipped:,}.")
     say(f"Wrote {made.path}, with {made.size:,} tokens.")

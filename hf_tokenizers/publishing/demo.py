@@ -17,7 +17,7 @@ from tokenizers import (
     trainers,
 )
 
-from hf_tokenizers.training import train_byte_level, train_vocabulary
+from hf_tokenizers.training import TRAINABLE_FAMILIES, train_byte_level, train_vocabulary
 
 _VOCAB_SIZE = 1000
 _SEMANTIC_TOKENS = 4096
@@ -32,11 +32,11 @@ _NAMED_TOKENS = {
 
 def write_demo_source(family: str, folder: Path) -> None:
     """Write the family's vocabulary file into `folder`, the same bytes every time."""
-    if family in ("velqora", "gpt"):
+    if family in TRAINABLE_FAMILIES:
         train_vocabulary(family, _read_corpus(), folder, vocab_size=_VOCAB_SIZE, force=True)
         return
     if family not in _MAKERS:
-        known = ", ".join(["velqora", "gpt", *_MAKERS])
+        known = ", ".join([*TRAINABLE_FAMILIES, *_MAKERS])
         raise ValueError(f"There is no demo vocabulary for {family!r}; choose from {known}.")
     folder.mkdir(parents=True, exist_ok=True)
     _MAKERS[family]().save(str(folder / "tokenizer.json"))
