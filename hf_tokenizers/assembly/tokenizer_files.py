@@ -22,6 +22,8 @@ SOURCE_PATTERNS = (
     *(*VOCABULARY_FILES, *TEMPLATE_PATTERNS, *LEGACY_FILES),
 )
 MAX_FILE_BYTES = 512 << 20
+# Stands in the config's place while a build moves files. It is not JSON, so that nothing loads.
+INTERRUPTED_BUILD = b"A build was interrupted here. Run `hf-tokenizers build` again.\n"
 
 
 def read_file(path: Path) -> bytes:
@@ -36,6 +38,8 @@ def read_file(path: Path) -> bytes:
         raise ValueError(f"{path} holds an HTML page, not the file; download the raw file")
     if start.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise ValueError(f"{path} is UTF-16 text; save it as UTF-8")
+    if content == INTERRUPTED_BUILD:
+        raise ValueError(f"a build was interrupted in {path.parent}; run that build again")
     if not content:
         raise ValueError(f"{path} is empty; download or copy it again")
     return content

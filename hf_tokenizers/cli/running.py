@@ -3,8 +3,8 @@
 import io
 import os
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 
@@ -14,8 +14,17 @@ console = Console(highlight=False)
 USER_ERRORS = (OSError, TypeError, ValueError)
 
 
-def waiting(task: str) -> AbstractContextManager[object]:
-    return Console(stderr=True).status(as_text(task))
+@contextmanager
+def waiting(task: str) -> Iterator[None]:
+    """Show a spinner. A task that is interrupted gets to say what it left behind."""
+    errors = Console(stderr=True)
+    try:
+        with errors.status(as_text(task)):
+            yield
+    except KeyboardInterrupt as interruption:
+        for note in getattr(interruption, "__notes__", ()):
+            errors.print(as_text(note), soft_wrap=True)
+        raise
 
 
 def say(line: str) -> None:

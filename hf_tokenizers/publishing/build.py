@@ -15,10 +15,11 @@ from ..assembly.source_vocabulary import SourceVocabulary
 from ..assembly.sources import Source, find_source
 from ..assembly.tokenizer_files import MODEL_CONFIG, TOKENIZER_MODEL, dump_json, read_json
 from ..runtime.tokenization_pulpie import SEP
+from ..training import TRAINABLE_FAMILIES
 from .card import write_card
 from .demo import write_demo_source
 from .embeddings import check_embedding_table
-from .installation import install, list_files
+from .installation import install, list_files, undo_killed_build
 from .recipes import RECIPE_FOLDER, Recipe
 from .replacement import holds_model, plan_replacement
 from .repo_files import BUILD_RECORD, CARD, REFERENCES
@@ -54,6 +55,7 @@ def build_repo(
     out = Path(out or out_parent / name).expanduser()
     if out.exists() and not out.is_dir():
         raise ValueError(f"{out} is a file; the output must be a folder")
+    undo_killed_build(out)
     with TemporaryDirectory() as scratch:
         found = _find_source(recipe, source, revision, Path(scratch, "demo") if demo else None)
         (staged := Path(scratch, "repo")).mkdir()
@@ -96,7 +98,7 @@ def _find_source(
         return find_source(source, revision)
     if recipe.source:
         return find_source(recipe.source, revision or recipe.revision)
-    train = f"train one with `hf-tokenizers train {family}`, " * (family in ("velqora", "gpt"))
+    train = f"train one with `hf-tokenizers train {family}`, " * (family in TRAINABLE_FAMILIES)
     raise ValueError(
         f"{recipe.name} has no vocabulary yet; give --source (a folder, a file or a Hub id), "
         f"{train}or try it out with --demo"

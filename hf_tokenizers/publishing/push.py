@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
 from huggingface_hub.utils import filter_repo_objects
@@ -14,6 +14,7 @@ from ..assembly.sources import is_hub_id
 from .installation import list_files
 from .replacement import READ_PATTERNS, Replacement, holds_model, plan_replacement
 from .repo_files import list_tokenizer_files
+from .signals import terminating_gently
 from .verification import Verification, verify_repo
 
 _UNCHANGED = "Nothing was changed."
@@ -146,8 +147,9 @@ class _Commit:
     def __init__(self, api: HfApi, repo_id: str, revision: str | None, create_pr: bool) -> None:
         self.api, self.repo_id, self.revision, self.create_pr = api, repo_id, revision, create_pr
         self.parent: str | None = None
-        self.made: tuple[str, str | None, Callable[[], None]] | None = None
-        self.sent = False
+        # Noted before the request, which may take effect even if its answer never arrives.
+        self.making: Literal["repo", "branch"] | None = None
+        self.made = self.sent = False
 
     def make(
         self, there: _Destination, plan: Replacement, changes: dict[str, str], public: bool
@@ -155,7 +157,7 @@ class _Commit:
         api, repo_id = self.api, self.repo_id
         additions = [CommitOperationAdd(n, plan.write[n]) for n in changes if n in plan.write]
         deletions = [CommitOperationDelete(name) for name in plan.delete]
-        with _explaining(api, repo_id, self._take_back):
+        with terminating_gently(), _explaining(api, repo_id, self._take_back):
             self._create(there, public)
             if not changes:
                 return None
@@ -182,28 +184,40 @@ class _Commit:
     def _create(self, there: _Destination, public: bool) -> None:
         api, repo_id, self.parent = self.api, self.repo_id, there.commit
         if there.commit is None:
+            self.making = "repo"
             api.create_repo(repo_id, private=not public)
-            self.made = "repo", None, partial(api.delete_repo, repo_id)
+            self.made = True
             self.parent = api.repo_info(repo_id).sha
         if branch := there.new_branch:
+            self.making = self.making or "branch"
             api.create_branch(repo_id, branch=branch, revision=self.parent)
-            delete = partial(api.delete_branch, repo_id, branch=branch)
-            self.made = self.made or ("branch", branch, delete)
+            self.made = True
 
     def _take_back(self, refused: bool) -> str:
         """Returns what state the repo is left in."""
         if self.sent and not refused:
-            return "The commit was made whole or not at all; push again to make sure."
-        if self.made is None:
+            left = f" The new {self.making} is there either way." if self.making else ""
+            return f"The commit was made whole or not at all; push again to make sure.{left}"
+        if self.making is None or (refused and not self.made):
             return _UNCHANGED
-        kind, revision, delete = self.made
         try:
-            if self.api.repo_info(self.repo_id, revision=revision).sha == self.parent:
-                delete()
+            if self._delete_if_untouched():
                 return _UNCHANGED
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+            return _UNCHANGED
         except Exception:  # The first error is the one to report.
             pass
-        return f"No file was pushed, but the new {kind} is still there."
+        state = "is still there" if self.made else "may have been made"
+        return f"No file was pushed, but the new {self.making} {state}; push again to fill it."
+
+    def _delete_if_untouched(self) -> bool:
+        api, repo_id = self.api, self.repo_id
+        if self.making == "repo":
+            if untouched := set(api.list_repo_files(repo_id)) <= {".gitattributes"}:
+                api.delete_repo(repo_id)
+        elif untouched := api.repo_info(repo_id, revision=self.revision).sha == self.parent:
+            api.delete_branch(repo_id, branch=str(self.revision))
+        return untouched
 
 
 class _Refusal(Exception):
@@ -215,6 +229,9 @@ def _explaining(api: HfApi, repo_id: str, settle: Callable[[bool], str]) -> Iter
     """The client's own messages are never shown, since they can quote a request's headers."""
     try:
         yield
+    except KeyboardInterrupt as interruption:
+        interruption.add_note(f"The push to {repo_id} was interrupted. {settle(False)}")
+        raise
     except Exception as error:  # The client's transport and uploader have no common base.
         reason, refused = _find_reason(error)
         message = f"cannot push to {repo_id}: {reason}. {settle(refused)}"

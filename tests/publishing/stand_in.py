@@ -140,9 +140,10 @@ class Hub:
     def commit(self, request, repo_id, revision):
         repo = self.find(request, repo_id)
         header, *operations = map(json.loads, request.body.splitlines())
-        files, head = dict(repo.files(revision)), repo.resolve(revision)
-        if header["value"].get("parentCommit", head) != head:
+        opens_pr, head = "create_pr=1" in request.query, repo.resolve(revision)
+        if (parent := header["value"].get("parentCommit", head)) != head and not opens_pr:
             raise Refusal(412, "A commit has happened since")
+        files = dict(repo.files(parent))
         for operation in operations:
             kind, value = operation["key"], operation["value"]
             if kind == "deletedFile":
@@ -151,7 +152,7 @@ class Hub:
                 files[value["path"]] = self.blobs[value["oid"]]
             else:
                 files[value["path"]] = base64.b64decode(value["content"])
-        opens_pr, page = "create_pr=1" in request.query, f"{self.url}/{repo_id}"
+        page = f"{self.url}/{repo_id}"
         sha = repo.commit(files, "refs/pr/1" if opens_pr else revision)
         return {
             "commitOid": sha,

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import pytest
@@ -9,6 +10,7 @@ from transformers import AutoTokenizer
 from hf_tokenizers import load
 from hf_tokenizers.publishing import build as building
 from hf_tokenizers.publishing.build import build_repo
+from hf_tokenizers.publishing.installation import undo_killed_build
 from hf_tokenizers.publishing.recipes import find_recipe
 from hf_tokenizers.publishing.verification import RouteResult, Verification, verify_repo
 from tests.publishing.folders import (
@@ -172,6 +174,48 @@ def test_ctrl_c_while_writing_waits_until_the_folder_is_whole(demo_repo, tmp_pat
         build("velqora", out, REFERENCE / "velqora")
     signal.signal(signal.SIGINT, previous)
     assert read_folder(out) == expected
+
+
+@pytest.mark.parametrize("has_config", [True, False])
+def test_a_build_killed_at_any_rename_loads_whole_or_not_at_all(
+    checkpoint, tmp_path, monkeypatch, has_config
+):
+    if not has_config:
+        (checkpoint / "tokenizer_config.json").unlink()
+    before, replace, killed = read_folder(checkpoint), os.replace, []
+
+    def snapshot(origin, target):  # A kill leaves the folder exactly as it is at this moment.
+        killed.append(shutil.copytree(checkpoint, tmp_path / f"killed-{len(killed)}"))
+        replace(origin, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", snapshot)
+        build("chatml", checkpoint, checkpoint)
+
+    assert len(killed) > 10
+    for folder in killed[:-1]:
+        visible = {n: c for n, c in read_folder(folder).items() if not n.startswith(".building")}
+        if visible != before:
+            with pytest.raises(ValueError, match="a build was interrupted"):
+                load(folder, "chatml")
+        undo_killed_build(folder)
+        assert read_folder(folder) == before
+    with pytest.raises(ValueError):
+        AutoTokenizer.from_pretrained(killed[-1], trust_remote_code=False)
+    build("chatml", killed[-1], killed[-1])
+    assert read_folder(killed[-1]) == read_folder(checkpoint)
+
+
+def test_a_build_does_not_undo_one_that_is_running(checkpoint, monkeypatch):
+    def build_meanwhile():
+        with pytest.raises(ValueError, match="another build is writing"):
+            build("chatml", checkpoint, checkpoint)
+
+    interfere(monkeypatch, 5, build_meanwhile)
+
+    build("chatml", checkpoint, checkpoint)
+
+    assert load(checkpoint).family == "chatml" and not list(checkpoint.glob(".building*"))
 
 
 def test_a_file_or_folder_in_the_way_is_kept(tmp_path):

@@ -1,10 +1,14 @@
 import json
+import os
+import signal
 
 import pytest
 from huggingface_hub import constants
+from huggingface_hub.hf_api import HfApi
 from rich.console import Console
 
 from hf_tokenizers import load
+from hf_tokenizers.cli.running import waiting
 from hf_tokenizers.publishing.display import print_push
 from hf_tokenizers.publishing.push import push_repo
 from tests.publishing.folders import (
@@ -280,6 +284,46 @@ def test_a_new_repo_that_cannot_be_taken_back_is_reported(hub, push):
 
     with pytest.raises(ValueError, match="the new repo is still there"):
         push()
+
+
+@pytest.mark.parametrize("step", ["create", "branch"])
+def test_what_was_made_just_before_the_connection_broke_is_taken_back(hub, push, step):
+    expected = {"me/model": hub.add("me/model", {})} if step == "branch" else {}
+    hub.after[step] = lambda: hub.after.clear() or fail(ConnectionError())()
+
+    with pytest.raises(ValueError, match=r"connection failed.*Nothing was changed"):
+        push(revision="next")
+    assert hub.repos == expected and all(list(r.refs) == ["main"] for r in expected.values())
+
+
+def test_a_repo_that_may_have_been_made_is_not_reported_as_no_change(hub, push):
+    hub.after["create"] = hub.before["tree"] = fail(ConnectionError())
+
+    with pytest.raises(ValueError, match="the new repo may have been made"):
+        push()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "terminate"])
+def test_an_interrupted_push_takes_its_repo_back_and_says_so(
+    hub, push, monkeypatch, capsys, number
+):
+    monkeypatch.setattr(HfApi, "preupload_lfs_files", lambda *_, **__: os.kill(os.getpid(), number))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with pytest.raises(KeyboardInterrupt), waiting("Pushing"):
+        push()
+    signal.signal(signal.SIGINT, previous)
+    assert "create" in hub.requests and hub.repos == {}
+    assert "was interrupted. Nothing was changed." in capsys.readouterr().err
+
+
+def test_a_pull_request_starts_from_the_commit_that_was_checked(hub, push):
+    repo = hub.add("me/model", {})
+    hub.before["commit"] = lambda: repo.commit({"theirs": b"!"})
+
+    push(create_pr=True)
+
+    assert repo.files() == {"theirs": b"!"} and "theirs" not in repo.files("refs/pr/1")
 
 
 def test_bad_arguments_are_refused_before_any_request(hub, demo_repo, checkpoint, tmp_path):
