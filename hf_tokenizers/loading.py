@@ -25,6 +25,7 @@ def load(
     *,
     revision: str | None = None,
     local_dir: str | Path | None = None,
+    allow_different_ids: bool = False,
 ) -> Any:
     """The tokenizer of a built repo, or of a stock one given its `family`.
 
@@ -52,7 +53,7 @@ def load(
         with TemporaryDirectory() as folder:
             assembly = assemble(Path(folder), found, chosen)
         if chosen.follows_source_template and built_as is None:
-            compare_with_source(assembly, found.folder, force=False)
+            compare_with_source(assembly, found.folder, allow_different_ids)
         tokenizer = assembly.tokenizer
     tokenizer.name_or_path = str(source)
     return tokenizer

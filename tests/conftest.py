@@ -64,7 +64,8 @@ def real_repo(tmp_path_factory):
         recipe = find_recipe("chatml" if name == "qwen3" else name, ROOT / "model_repos")
         source = None if name == "smollm2" else fetch(name.removesuffix("-raw"))
         out = tmp_path_factory.mktemp("real") / name
-        build_repo(recipe, source=source, out=out, verify=False)
+        differs = name == "qwen3"  # Its own template has tools, and rewrites reasoning.
+        build_repo(recipe, source=source, out=out, allow_different_ids=differs, verify=False)
         return out
 
     return build

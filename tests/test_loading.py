@@ -133,5 +133,5 @@ def test_a_stock_repos_stop_ids_do_not_depend_on_who_filled_the_cache(hub, tmp_p
 def test_a_stock_tokenizer_whose_template_differs_is_refused(demo_repo, tmp_path):
     shutil.copy(demo_repo("chatml") / "tokenizer.json", tmp_path)
     (tmp_path / "chat_template.jinja").write_text("You are Ada. {{ messages[0].content }}")
-    with pytest.raises(ValueError, match="Prompts differ"):
+    with pytest.raises(ValueError, match=r"ids differ.*load\(source\)"):
         load(tmp_path, "chatml")

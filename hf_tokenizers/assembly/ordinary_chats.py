@@ -26,3 +26,22 @@ ORDINARY_TEXTS = (
     "def f(x):\r\n\tif x:\n        return  [x, 2]  # Two spaces.\n\n\n",
     "Gr\xf6\xdfe e\u0301 \ufb01 \u6771\u4eac \U0001f98a \u0928\u093f\xa0\u041c\u0438\u0440",
 )
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": "get_tide",
+        "description": "The height of the tide at a port.",
+        "parameters": {
+            "type": "object",
+            "properties": {"port": {"type": "string", "description": "The port's name."}},
+            "required": ["port"],
+        },
+    },
+}
+CALL = {
+    "id": "call00001",
+    "type": "function",
+    "function": {"name": "get_tide", "arguments": {"port": "Busan"}},
+}
+RESULT = {"role": "tool", "tool_call_id": "call00001", "name": "get_tide", "content": "2 m"}
+DOCUMENT = {"title": "Tides", "text": "The sea rises twice a day."}

@@ -26,7 +26,7 @@ from .tokenizer_files import (
 )
 
 SPECIAL_NAMES = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
-_KEPT_SETTINGS: dict[str, Callable[[Any], bool]] = {  # Each with the values that it takes.
+PLAIN_SETTINGS: dict[str, Callable[[Any], bool]] = {  # Each with the values that it takes.
     "model_max_length": lambda value: type(value) in (int, float) and 0 < value < math.inf,
     "padding_side": lambda value: value in ("left", "right"),
     "truncation_side": lambda value: value in ("left", "right"),
@@ -48,15 +48,22 @@ class SourceVocabulary:
 
 def read_tokenizer_json(source: Source) -> SourceVocabulary:
     file = _find_file(source, (TOKENIZER_JSON,))
+    backend, config = open_backend(file), read_settings(source.folder)
+    with blaming(source.folder / CONFIG):
+        _add_config_tokens(backend, source.folder, config)
+    return SourceVocabulary(backend, config, sha256(file.read_bytes()).hexdigest())
+
+
+def open_backend(file: Path) -> Tokenizer:
+    """A `tokenizer.json`, without any truncation or padding that was saved in it."""
     content = read_file(file)
     try:
         backend = Tokenizer.from_str(content.decode("utf-8-sig"))
     except Exception as error:  # `tokenizers` raises nothing narrower.
         raise ValueError(f"{file} is not a {TOKENIZER_JSON}: {error}") from None
-    with blaming(source.folder / CONFIG):
-        config = _read_config(source.folder)
-        _add_config_tokens(backend, source.folder, config)
-    return SourceVocabulary(backend, config, sha256(content).hexdigest())
+    backend.no_truncation()
+    backend.no_padding()
+    return backend
 
 
 def read_sentencepiece(
@@ -71,10 +78,9 @@ def read_sentencepiece(
         raise ValueError(f"{file}: {error}") from None
     ids = {piece.piece: token_id for token_id, piece in enumerate(pieces)}
     stored = read_json(source.folder / CONFIG)
-    with blaming(source.folder / CONFIG):
-        config = _read_config(source.folder)
+    config = read_settings(source.folder)
     added = [token["content"] for token in read_added_tokens(source.folder).values()]
-    for token in (*added, *_list_named_tokens(config)):
+    for token in (*added, *list_named_tokens(config)):
         if token not in ids:
             raise ValueError(
                 f"the config files in {source.folder} add {token!r}, which {file.name} lacks; a "
@@ -122,14 +128,19 @@ def _find_file(source: Source, names: tuple[str, ...]) -> Path:
     )
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
+def read_settings(folder: Path) -> dict[str, Any]:
     """The settings that carry over to a built repo, with each token as a plain string."""
+    with blaming(folder / CONFIG):
+        return _read_settings(folder)
+
+
+def _read_settings(folder: Path) -> dict[str, Any]:
     stored = read_json(folder / CONFIG)
     if "added_tokens_decoder" not in stored:  # Only then does transformers read the older file.
         stored |= read_json(folder / "special_tokens_map.json")
-    config = {name: stored[name] for name in _KEPT_SETTINGS if stored.get(name) is not None}
+    config = {name: stored[name] for name in PLAIN_SETTINGS if stored.get(name) is not None}
     for name, value in config.items():
-        if not _KEPT_SETTINGS[name](value):
+        if not PLAIN_SETTINGS[name](value):
             raise TypeError(f"{name} cannot be {value!r:.60}")
     if "model_max_length" in config:
         config["model_max_length"] = int(config["model_max_length"])
@@ -142,7 +153,9 @@ def _read_config(folder: Path) -> dict[str, Any]:
         raise TypeError("additional_special_tokens must be a list")
     if isinstance(extra, list):
         listed, extra = extra + listed, {}
-    if extra:
+    # transformers 5 also takes any other key of that ending, such as `image_token`, for a token.
+    others = {k: v for k, v in stored.items() if k.endswith("_token") and k not in SPECIAL_NAMES}
+    if extra := {name: token for name, token in others.items() if isinstance(token, str)} | extra:
         config["extra_special_tokens"] = {name: _spell(token) for name, token in extra.items()}
     if listed:
         config["additional_special_tokens"] = list(dict.fromkeys(map(_spell, listed)))
@@ -156,7 +169,7 @@ def _spell(token: Any) -> str:
     return spelling
 
 
-def _list_named_tokens(config: dict[str, Any]) -> list[str]:
+def list_named_tokens(config: dict[str, Any]) -> list[str]:
     named = [config[name] for name in SPECIAL_NAMES if name in config]
     named += config.get("extra_special_tokens", {}).values()
     return named + config.get("additional_special_tokens", [])
@@ -177,4 +190,4 @@ def _add_config_tokens(backend: Tokenizer, folder: Path, config: dict[str, Any])
     special = {
         token.content for token in backend.get_added_tokens_decoder().values() if token.special
     }
-    backend.add_special_tokens([t for t in _list_named_tokens(config) if t not in special])
+    backend.add_special_tokens([t for t in list_named_tokens(config) if t not in special])

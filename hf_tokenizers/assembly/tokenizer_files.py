@@ -89,23 +89,45 @@ def dump_json(value: Any) -> bytes:
 
 
 def read_templates(folder: Path) -> dict[str, str]:
-    """Every chat template in the folder, by where it is. The one that loading uses comes first."""
-    templates = {}
+    """Every chat template in the folder, by where it is."""
+    return {
+        place if len(templates) == 1 else f"{place} ({name})": text
+        for place, templates in _list_templates(folder)
+        for name, text in templates.items()
+    }
+
+
+def read_chat_template(folder: Path) -> str | dict[str, str] | None:
+    """The template that transformers uses, or its named ones. Failing those, a processor's."""
+    found = list(_list_templates(folder))
+    files = {k: v for place, each in found if place.endswith(".jinja") for k, v in each.items()}
+    named = files or next((templates for _, templates in found), None)
+    return named["default"] if named and named.keys() == {"default"} else named
+
+
+def _list_templates(folder: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each file that holds templates, with their texts by name."""
     for file in (path for pattern in TEMPLATE_PATTERNS for path in sorted(folder.glob(pattern))):
         if file.suffix == ".jinja":
-            try:
-                templates[file.relative_to(folder).as_posix()] = file.read_text("utf-8-sig")
-            except UnicodeDecodeError:
-                raise ValueError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    for name in (CONFIG, "chat_template.json"):
-        inline = read_json(folder / name).get("chat_template")
-        if isinstance(inline, list):
-            with blaming(folder / name):
-                entries = sorted(inline, key=lambda entry: entry["name"] != "default")
-                templates |= {f"{name} ({e['name']})": str(e["template"]) for e in entries}
-        elif inline:
-            templates[name] = str(inline)
-    return templates
+            name = "default" if file.parent == folder else file.stem
+            yield file.relative_to(folder).as_posix(), {name: read_template_file(file)}
+    for place in (CONFIG, "chat_template.json"):
+        inline = read_json(folder / place).get("chat_template")
+        with blaming(folder / place):
+            if isinstance(inline, list):
+                inline = {entry["name"]: entry["template"] for entry in inline}
+            named = inline if isinstance(inline, dict) else {"default": inline}
+            if inline and not all(isinstance(text, str) for text in named.values()):
+                raise TypeError("chat_template must be text, or a list of named templates")
+        if inline:
+            yield place, named
+
+
+def read_template_file(file: Path) -> str:
+    try:
+        return read_file(file).decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise ValueError(f"{file} is not UTF-8 text; save it as UTF-8") from None
 
 
 def list_foreign_templates(folder: Path) -> dict[str, str]:
@@ -125,3 +147,12 @@ def read_stop_ids(folder: Path) -> list[int]:
     if not isinstance(stop_ids, list) or not all(type(i) is int and i >= 0 for i in stop_ids):
         raise ValueError(f"{file}: eos_token_id must be an id or a list of ids, not {stop_ids!r}")
     return stop_ids
+
+
+def read_output_size(folder: Path) -> int | None:
+    """The rows of the embedding table and output layer of the folder's model, if it has one."""
+    model = read_json(folder / MODEL_CONFIG)
+    text_model = model.get("text_config")
+    rows = (text_model if isinstance(text_model, dict) else {}).get("vocab_size")
+    rows = rows or model.get("vocab_size")
+    return rows if type(rows) is int and rows > 0 else None

@@ -10,7 +10,11 @@ Column = Annotated[str | None, Option(help="The column that holds the messages o
 TrainOn = Annotated[str, Option(help="What is trained: assistant, last or all.")]
 MaxLength = Annotated[int | None, Option(help="Drop whole exchanges to fit this many tokens.")]
 Demo = Annotated[bool, Option("--demo", help="Make a small vocabulary on the spot.")]
-Force = Annotated[bool, Option("--force", help="Change existing ids, or replace a template.")]
+Force = Annotated[bool, Option("--force", help="Replace a template or code that is there.")]
+DifferentIds = Annotated[
+    bool,
+    Option("--allow-different-ids", help="Accept other ids than the model was trained on."),
+]
 Public = Annotated[bool, Option("--public", help="Make a new repo public, not private.")]
 DryRun = Annotated[bool, Option("--dry-run", help="List what a push would change.")]
 CreatePr = Annotated[bool, Option("--create-pr", help="Open a pull request.")]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from .options import Branch, CreatePr, Demo, DryRun, Force, Public
+from .options import Branch, CreatePr, Demo, DifferentIds, DryRun, Force, Public
 from .running import USER_ERRORS, console, run, say, waiting
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def run_publish(folder: Path) -> None:
         public: Public = False,
         dry_run: DryRun = False,
         force: Force = False,
+        allow_different_ids: DifferentIds = False,
         create_pr: CreatePr = False,
         revision: Branch = None,
     ) -> None:
@@ -45,7 +46,15 @@ def run_publish(folder: Path) -> None:
         for recipe in _choose_recipes(names, demo, folder):
             try:
                 with waiting(f"Building {recipe.name}"):
-                    builds.append(build_repo(recipe, demo=demo, out_parent=folder, force=force))
+                    builds.append(
+                        build_repo(
+                            recipe,
+                            demo=demo,
+                            out_parent=folder,
+                            force=force,
+                            allow_different_ids=allow_different_ids,
+                        )
+                    )
             except USER_ERRORS as error:
                 failures.append(f"{recipe.name}: {error}")
         print_builds(builds, console)
@@ -58,6 +67,7 @@ def run_publish(folder: Path) -> None:
                     f"{owner}/{built.name}",
                     public=public,
                     force=force,
+                    allow_different_ids=allow_different_ids,
                     dry_run=dry_run,
                     create_pr=create_pr,
                     revision=revision,

@@ -5,7 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .options import Branch, Column, CreatePr, Demo, DryRun, Force, Public, Repo, Trust
+from .options import (
+    Branch,
+    Column,
+    CreatePr,
+    Demo,
+    DifferentIds,
+    DryRun,
+    Force,
+    Public,
+    Repo,
+    Trust,
+)
 from .running import console, waiting
 
 
@@ -16,6 +27,7 @@ def build(
     demo: Demo = False,
     out: Annotated[Path | None, Option(help="Default: model_repos/NAME.")] = None,
     force: Force = False,
+    allow_different_ids: DifferentIds = False,
     verify: Annotated[bool, Option(help="Check every route before writing.")] = True,
 ) -> None:
     """Assemble a repo, and verify it."""
@@ -27,7 +39,14 @@ def build(
     chosen, out = find_recipe(recipe), out and expand_home(out)
     with waiting(f"Building {chosen.name}"):
         built = build_repo(
-            chosen, source=source, revision=revision, demo=demo, out=out, force=force, verify=verify
+            chosen,
+            source=source,
+            revision=revision,
+            demo=demo,
+            out=out,
+            force=force,
+            allow_different_ids=allow_different_ids,
+            verify=verify,
         )
     if built.verification:
         print_verification(built.verification, console)
@@ -62,6 +81,7 @@ def push(
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="owner/name on the Hub.")],
     public: Public = False,
     force: Force = False,
+    allow_different_ids: DifferentIds = False,
     dry_run: DryRun = False,
     create_pr: CreatePr = False,
     revision: Branch = None,
@@ -77,6 +97,7 @@ def push(
             repo_id,
             public=public,
             force=force,
+            allow_different_ids=allow_different_ids,
             dry_run=dry_run,
             create_pr=create_pr,
             revision=revision,

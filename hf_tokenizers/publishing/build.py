@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,21 +12,27 @@ from ..assembly.sentencepiece_export import export_sentencepiece
 from ..assembly.source_template import compare_with_source
 from ..assembly.source_vocabulary import SourceVocabulary
 from ..assembly.sources import Source, find_source
-from ..assembly.tokenizer_files import MODEL_CONFIG, TOKENIZER_MODEL, dump_json, read_json
+from ..assembly.tokenizer_files import (
+    MODEL_CONFIG,
+    SOURCE_PATTERNS,
+    TOKENIZER_MODEL,
+    read_json,
+)
 from ..runtime.tokenization_pulpie import SEP
 from ..training import TRAINABLE_FAMILIES
-from .card import write_card
+from .build_record import BUILD_RECORD, CARD, LICENCE_PATTERNS, RECORD_VERSION, write_record
+from .card import list_licences, write_card
 from .demo import write_demo_source
 from .embeddings import check_embedding_table
 from .installation import install, list_files, undo_killed_build
 from .recipes import RECIPE_FOLDER, Recipe
-from .replacement import holds_model, plan_replacement
-from .repo_files import BUILD_RECORD, CARD, REFERENCES
+from .replacement import Consent, Replacement, holds_model, plan_replacement
+from .repo_files import REFERENCES
 from .route_checker import build as build_ids_and_mask
 from .samples import list_reference_cases
 from .verification import Verification, verify_repo
 
-RECORD_VERSION = 1
+_SOURCE_PATTERNS = (*SOURCE_PATTERNS, *LICENCE_PATTERNS)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ def build_repo(
     out: str | Path | None = None,
     out_parent: Path = RECIPE_FOLDER,
     force: bool = False,
+    allow_different_ids: bool = False,
     verify: bool = True,
 ) -> Build:
     name = f"{recipe.name}-demo" if demo else recipe.name
@@ -63,24 +69,32 @@ def build_repo(
             staged, found, recipe.family, recipe.format, recipe.options, recipe.marks
         )
         _write_tokenizer_model(staged, assembly.vocabulary, found)
-        notes = _review(assembly, recipe, found, force)
+        notes = _review(assembly, recipe, found, allow_different_ids)
         _write_documents(staged, assembly, recipe, found, demo, notes)
-        names = list_files(out)
-        if MODEL_CONFIG in names:  # What a repo loads as can depend on the model beside it.
-            shutil.copyfile(out / MODEL_CONFIG, staged / MODEL_CONFIG)
-        else:
-            notes += check_embedding_table(staged, found.folder / MODEL_CONFIG)
+        tokenizer, names = assembly.tokenizer, list_files(out)
+        if MODEL_CONFIG not in names:
+            notes += check_embedding_table(tokenizer, found.folder)
         rebuilding = BUILD_RECORD in names and not holds_model(names)
         if rebuilding and demo:  # A demo replaces only a demo.
             rebuilding = read_json(out / BUILD_RECORD).get("demo") is not False
-        replacement = plan_replacement(staged, out, names, force=force, rebuilding=rebuilding)
-        verification = verify_repo(staged) if verify else None
+        consent = Consent(force, allow_different_ids)
+        replacement = plan_replacement(
+            staged, tokenizer, out, names, consent, rebuilding=rebuilding
+        )
+        verification = _verify(replacement, out, Path(scratch, "result")) if verify else None
     if verification:
         verification.raise_on_failure()
     install(replacement, out)
-    tokenizer = assembly.tokenizer
     notes += replacement.notes
     return Build(name, out, type(tokenizer).__name__, len(tokenizer), notes, verification)
+
+
+def _verify(replacement: Replacement, out: Path, scratch: Path) -> Verification:
+    """Check the files as `out` will hold them, with the settings that it keeps."""
+    install(replacement, scratch)
+    if (out / MODEL_CONFIG).is_file():  # What a repo loads as can depend on the model beside it.
+        shutil.copyfile(out / MODEL_CONFIG, scratch / MODEL_CONFIG)
+    return verify_repo(scratch)
 
 
 def _find_source(
@@ -95,9 +109,9 @@ def _find_source(
         write_demo_source(family, demo_folder)
         return Source(demo_folder)
     if source is not None:
-        return find_source(source, revision)
+        return find_source(source, revision, patterns=_SOURCE_PATTERNS)
     if recipe.source:
-        return find_source(recipe.source, revision or recipe.revision)
+        return find_source(recipe.source, revision or recipe.revision, patterns=_SOURCE_PATTERNS)
     train = f"train one with `hf-tokenizers train {family}`, " * (family in TRAINABLE_FAMILIES)
     raise ValueError(
         f"{recipe.name} has no vocabulary yet; give --source (a folder, a file or a Hub id), "
@@ -106,18 +120,18 @@ def _find_source(
 
 
 def _write_tokenizer_model(folder: Path, vocabulary: SourceVocabulary, source: Source) -> None:
-    if backend := vocabulary.backend:
-        backend.no_truncation()
-        backend.no_padding()
-        if model := vocabulary.sentencepiece_model or export_sentencepiece(backend, source.folder):
-            (folder / TOKENIZER_MODEL).write_bytes(model)
+    backend, model = vocabulary.backend, vocabulary.sentencepiece_model
+    if backend and (model := model or export_sentencepiece(backend, source.folder)):
+        (folder / TOKENIZER_MODEL).write_bytes(model)
 
 
-def _review(assembly: Assembly, recipe: Recipe, source: Source, force: bool) -> list[str]:
+def _review(
+    assembly: Assembly, recipe: Recipe, source: Source, allow_different_ids: bool
+) -> list[str]:
     """What the people who use this repo should know."""
     notes = list(assembly.vocabulary.notes)
     if recipe.family.follows_source_template:
-        notes += compare_with_source(assembly, source.folder, force)
+        notes += compare_with_source(assembly, source.folder, allow_different_ids)
     chat_format = assembly.tokenizer.chat_format
     if chat_format and not chat_format.rename_replies and chat_format.reply_role != "assistant":
         notes.append(
@@ -131,17 +145,12 @@ def _review(assembly: Assembly, recipe: Recipe, source: Source, force: bool) -> 
 def _write_documents(
     folder: Path, assembly: Assembly, recipe: Recipe, source: Source, demo: bool, notes: list[str]
 ) -> None:
-    card = write_card(recipe, source, assembly.tokenizer, demo, notes).encode()
-    (folder / CARD).write_bytes(card)
-    record = {
-        "version": RECORD_VERSION,
-        "demo": demo,
-        "source": source.hub_id,
-        "revision": source.revision,
-        "vocabulary_sha256": assembly.vocabulary.sha256,
-        "card_sha256": sha256(card).hexdigest(),
-    }
-    (folder / BUILD_RECORD).write_bytes(dump_json(record))
+    (folder / CARD).write_bytes(
+        write_card(recipe, source, assembly.tokenizer, demo, notes).encode()
+    )
+    for name, file in list_licences(source).items():
+        shutil.copyfile(file, folder / name)
+    write_record(folder, source, assembly.vocabulary.sha256, demo)
     rows = ",\n".join(json.dumps(row) for row in _list_references(assembly.tokenizer))
     text = f'{{"version": {RECORD_VERSION}, "conversations": [\n{rows}\n]}}\n'
     (folder / REFERENCES).write_bytes(text.encode())

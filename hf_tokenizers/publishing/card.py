@@ -2,13 +2,15 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
-from huggingface_hub import ModelCardData, metadata_load
+from huggingface_hub import ModelCardData, hf_hub_url, metadata_load
 
 from ..assembly.sources import Source
+from .build_record import CARD, LICENCE_PATTERNS
 from .recipes import Recipe
-from .repo_files import CARD, REFERENCES
+from .repo_files import REFERENCES
 from .samples import chat
 
 _LICENCE_KEYS = ("license", "license_name", "license_link")
@@ -97,7 +99,20 @@ def _find_licence(recipe: Recipe, source: Source) -> dict[str, Any]:
     except Exception:  # YAML's errors, for a README that only looks as if it had metadata.
         stated = {}
     chosen = stated if stated.get("license") else recipe.card
-    return {key: chosen[key] for key in _LICENCE_KEYS if chosen.get(key)}
+    licence = {key: chosen[key] for key in _LICENCE_KEYS if chosen.get(key)}
+    link = str(licence.get("license_link", "")).removeprefix("./")
+    is_elsewhere = not (link.startswith(("https://", "http://")) or link in list_licences(source))
+    if link and is_elsewhere:  # It names a file of the source's that this repo does not hold.
+        del licence["license_link"]
+        if source.hub_id and chosen is stated:
+            licence["license_link"] = hf_hub_url(source.hub_id, link, revision=source.revision)
+    return licence
+
+
+def list_licences(source: Source) -> dict[str, Path]:
+    """The source's licence files, which most licences want passed on with a copy."""
+    files = (file for pattern in LICENCE_PATTERNS for file in sorted(source.folder.glob(pattern)))
+    return {file.name: file for file in files if file.is_file()}
 
 
 def _describe_source(source: Source, licence: dict[str, Any], demo: bool) -> str:
@@ -106,7 +121,9 @@ def _describe_source(source: Source, licence: dict[str, Any], demo: bool) -> str
         origin = f"comes from `{source.hub_id}`, revision `{source.revision}`"
     name = licence.get("license_name") or licence.get("license")
     name = name and ", ".join(map(str, name if isinstance(name, list) else [name]))
-    terms = f"Its licence is {_as_text(name)}." if name else "Its source states no licence."
+    terms = f"Its licence is {_as_text(name)}." if name else "Its source's card states no licence."
+    if files := list_licences(source):
+        terms += f" See {', '.join(map(_as_text, files))}, which came with it."
     return f"The vocabulary {origin}. {terms} The Python files are under Apache-2.0."
 
 

@@ -11,8 +11,9 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, er
 from huggingface_hub.utils import filter_repo_objects
 
 from ..assembly.sources import is_hub_id
+from ..loading import load
 from .installation import list_files
-from .replacement import READ_PATTERNS, Replacement, holds_model, plan_replacement
+from .replacement import READ_PATTERNS, Consent, Replacement, holds_model, plan_replacement
 from .repo_files import list_tokenizer_files
 from .signals import terminating_gently
 from .verification import Verification, verify_repo
@@ -63,6 +64,7 @@ def push_repo(
     *,
     public: bool = False,
     force: bool = False,
+    allow_different_ids: bool = False,
     dry_run: bool = False,
     create_pr: bool = False,
     revision: str | None = None,
@@ -78,12 +80,13 @@ def push_repo(
     verification = verify_repo(folder, trust_remote_code=trust_remote_code) if verify else None
     if verification:
         verification.raise_on_failure()
+    tokenizer, consent = load(folder), Consent(force, allow_different_ids)
     with TemporaryDirectory() as scratch:
         with _explaining(api, repo_id, lambda _: _UNCHANGED):
             there = _look_up(api, repo_id, revision, create_pr)
             old = _download(api, repo_id, there, files, Path(scratch))
         try:
-            plan = plan_replacement(folder, old, there.names, force=force)
+            plan = plan_replacement(folder, tokenizer, old, there.names, consent)
         except ValueError as error:
             raise ValueError(f"{repo_id}: {error}".replace(str(old), repo_id)) from None
         changes = _list_changes(plan, old, there.names)

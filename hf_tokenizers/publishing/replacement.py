@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from hashlib import sha256
 from pathlib import Path
 
-from ..assembly.sentencepiece_model import parse_model
+from transformers import PreTrainedTokenizerBase
+
+from ..assembly.template_comparison import find_template_difference
 from ..assembly.tokenizer_files import (
     CONFIG,
     GENERATION_CONFIG,
@@ -17,24 +18,40 @@ from ..assembly.tokenizer_files import (
     SOURCE_PATTERNS,
     TEMPLATE_PATTERNS,
     TOKENIZER_JSON,
-    blaming,
+    TOKENIZER_MODEL,
     dump_json,
     list_foreign_templates,
-    read_added_tokens,
-    read_file,
+    read_chat_template,
     read_json,
+    read_output_size,
     read_stop_ids,
     read_templates,
 )
-from ..runtime.chat_format import ChatFormat
-from ..runtime.tokenization_pulpie import EOS
+from .build_record import (
+    BUILD_RECORD,
+    CARD,
+    CODE_NAMES,
+    LICENCE_PATTERNS,
+    is_as_built,
+    is_built_template,
+    is_released_code,
+)
 from .embeddings import check_embedding_table
-from .repo_files import BUILD_RECORD, CARD, REFERENCES, RUNTIME, list_tokenizer_files
+from .id_changes import PLAIN_VOCABULARY_FILES, IdChange, describe_changed_format, find_id_change
+from .kept_settings import (
+    apply_settings,
+    choose_kept_settings,
+    describe_kept_settings,
+    merge_generation_config,
+)
+from .repo_files import REFERENCES, list_tokenizer_files
 
 # The files of the destination that `plan_replacement` reads.
-READ_PATTERNS = (*SOURCE_PATTERNS, BUILD_RECORD, "vocab.json", "vocab.txt")
+READ_PATTERNS = (
+    *(*SOURCE_PATTERNS, *PLAIN_VOCABULARY_FILES, *LICENCE_PATTERNS),
+    *(BUILD_RECORD, *sorted(CODE_NAMES)),
+)
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".ckpt")
-_ID_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _FEATURES = {
     "tool calls": "tool",
     "documents": r"\bdocuments\b",
@@ -43,111 +60,140 @@ _FEATURES = {
 }
 
 
+@dataclass(frozen=True)
+class Consent:
+    """What the user accepts. Replacing a file is routine, so it never implies changing ids."""
+
+    force: bool = False  # Lose a template or code that no build wrote.
+    allow_different_ids: bool = False
+
+
 @dataclass
 class Replacement:
     write: dict[str, bytes]
-    delete: list[str]
+    delete: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass
+class _Review:
+    """What replacing the destination's tokenizer would do to it."""
+
+    is_ours: bool
+    is_readable: bool = True
+    changed_vocabulary: IdChange | None = None
+    changed_chats: str | None = None
+    losses: list[str] = field(default_factory=list)
+
+
 def plan_replacement(
-    built: Path, old: Path, old_names: Collection[str], *, force: bool, rebuilding: bool = False
+    built: Path,
+    tokenizer: PreTrainedTokenizerBase,
+    old: Path,
+    old_names: Collection[str],
+    consent: Consent,
+    *,
+    rebuilding: bool = False,
 ) -> Replacement:
     """The changes that install `built` at a destination, or an error if they would harm it.
 
-    `old` holds the destination's files that match READ_PATTERNS, and `old_names` lists all of its
-    files. With `rebuilding`, the destination is only an earlier build, whose ids no model needs.
+    `tokenizer` is `built`, loaded. `old` holds the destination's files that match READ_PATTERNS,
+    and `old_names` lists all of its files. With `rebuilding`, the destination is only an earlier
+    build, whose ids no model needs.
     """
-    write = {name: (built / name).read_bytes() for name in list_tokenizer_files(built)}
-    try:
-        ours = "tokenizer_family" in read_json(old / CONFIG)
-        changed_ids = _describe_changed_ids(old, built)
-        harms = _describe_lost_templates(old, built)
-        if ours and not (rebuilding or changed_ids):
-            harms += _describe_changed_format(old, built)
-    except ValueError as error:
-        ours, harms = BUILD_RECORD in old_names, []
-        changed_ids = f"It would replace a tokenizer that cannot be read ({error})."
-    if changed_ids and not rebuilding:
-        harms.insert(0, changed_ids)
-    if not ours and (code := [n for n in write if n.endswith(".py") and n in old_names]):
-        harms.append(f"It would overwrite {', '.join(code)}.")
-    notes = check_embedding_table(built, old / MODEL_CONFIG)
-    if harms and not force:
-        raise ValueError(f"{' '.join(harms)} Nothing was changed; pass --force if you mean it.")
-    notes += [f"Forced: {harm}" for harm in harms]
-    if changed_ids and rebuilding:
-        notes.append("The new vocabulary's ids differ from those of the build that was here.")
-    write[GENERATION_CONFIG] = _merge_generation_config(built, old, not (changed_ids or rebuilding))
-    if _has_tokenizer_card(built) and not holds_model(old_names):
-        card = (built / CARD).read_bytes()
-        if CARD not in old_names or _is_generated_card(old):
-            write[CARD] = card
-        elif (old / CARD).read_bytes() != card:
-            notes.append(f"The {CARD} that is there was written or edited by hand, so it stays.")
+    plan = Replacement({name: (built / name).read_bytes() for name in list_tokenizer_files(built)})
+    review = _review(built, tokenizer, old, old_names, rebuilding)
+    ids_hold = not (review.changed_vocabulary and review.changed_vocabulary.moves_tokens)
     stale = [*TEMPLATE_PATTERNS, *LEGACY_FILES, TOKENIZER_JSON, BUILD_RECORD, REFERENCES]
-    if TOKENIZER_JSON not in write or changed_ids:  # Loading would fall back on these.
-        stale += [*SENTENCEPIECE_FILES, "vocab.json", "merges.txt", "vocab.txt"]
-    if ours:
-        stale += [file.name for file in RUNTIME.glob("[!_]*.py")]
-    delete = [n for n in old_names if n not in write and any(fnmatchcase(n, p) for p in stale)]
-    return Replacement(write, sorted(delete), notes)
+    if (
+        TOKENIZER_JSON not in plan.write or review.changed_vocabulary
+    ):  # Loading would fall back on these.
+        stale += [*SENTENCEPIECE_FILES, *PLAIN_VOCABULARY_FILES]
+    elif TOKENIZER_MODEL in old_names and not review.is_ours:  # Ours may only be derived.
+        plan.write.pop(TOKENIZER_MODEL, None)
+    stale += CODE_NAMES if review.is_ours else ()
+    touched = [n for n in old_names if n in plan.write or any(fnmatchcase(n, p) for p in stale)]
+    review.losses += _describe_lost_code(built, old, touched)
+    plan.notes += check_embedding_table(tokenizer, old)
+    plan.notes += _ask_consent(review, consent, rebuilding)
+    kept = {}
+    if review.is_readable:
+        kept = choose_kept_settings(old, built, holds_model(old_names), ids_hold)
+    _keep_settings(plan, built, tokenizer, old, kept, ids_hold and not rebuilding)
+    if _has_tokenizer_card(built) and not holds_model(old_names):
+        _add_card(plan, built, old, old_names)
+    plan.delete = sorted(name for name in touched if name not in plan.write)
+    return plan
 
 
 def holds_model(names: Collection[str]) -> bool:
     return any(name == MODEL_CONFIG or name.endswith(_MODEL_SUFFIXES) for name in names)
 
 
-def _read_token_ids(folder: Path) -> dict[str, int]:
-    models = [folder / name for name in SENTENCEPIECE_FILES if (folder / name).is_file()]
-    if content := read_json(folder / TOKENIZER_JSON):
-        with blaming(folder / TOKENIZER_JSON):
-            pieces = content["model"]["vocab"]
-            if isinstance(pieces, list):  # Unigram lists pieces with their scores.
-                pieces = {piece[0]: token_id for token_id, piece in enumerate(pieces)}
-            ids = pieces | {t["content"]: t["id"] for t in content.get("added_tokens", ())}
-    elif models:
-        ids = {p.piece: i for i, p in enumerate(parse_model(read_file(models[0])).pieces)}
-    elif (listing := folder / "vocab.txt").is_file():
-        with listing.open(encoding="utf-8-sig") as lines:
-            ids = {line.removesuffix("\n"): i for i, line in enumerate(lines)}
-    else:
-        ids = read_json(folder / "vocab.json")
-    return ids | {token["content"]: i for i, token in read_added_tokens(folder).items()}
+def _review(
+    built: Path,
+    tokenizer: PreTrainedTokenizerBase,
+    old: Path,
+    old_names: Collection[str],
+    rebuilding: bool,
+) -> _Review:
+    try:
+        config = read_json(old / CONFIG)
+        review = _Review("tokenizer_family" in config)
+        review.changed_vocabulary = find_id_change(old, built)
+        review.losses = _describe_lost_templates(old, built, rebuilding)
+        if not review.changed_vocabulary:
+            review.changed_chats = _describe_changed_chats(built, tokenizer, old)
+    except ValueError as error:
+        unreadable = f"It would replace a tokenizer that cannot be read ({error})."
+        return _Review(BUILD_RECORD in old_names, False, IdChange(unreadable, moves_tokens=True))
+    if not review.is_ours and config.get("auto_map"):
+        review.losses.append(f"It would stop using the tokenizer code that {CONFIG} names.")
+    return review
 
 
-def _describe_changed_ids(old: Path, built: Path) -> str | None:
-    before = _read_token_ids(old)
-    after = _read_token_ids(built) if before else {}
-    changed = [token for token, token_id in before.items() if after.get(token) != token_id]
-    if not changed:
+def _ask_consent(review: _Review, consent: Consent, rebuilding: bool) -> list[str]:
+    """Raise unless the user accepts every harm. Returns a note on each."""
+    vocabulary = review.changed_vocabulary
+    change = vocabulary.description if vocabulary else review.changed_chats
+    refusals, flags = [], []
+    if change and not (rebuilding or consent.allow_different_ids):
+        refusals.append(f"{change} A model that was trained on the old ids would break.")
+        flags.append("--allow-different-ids")
+    if review.losses and not consent.force:
+        refusals += review.losses
+        flags.append("--force")
+    if refusals:
+        raise ValueError(
+            f"{' '.join(refusals)} Nothing was changed. To keep a model's tokenizer as it is, "
+            f"adopt it: `hf-tokenizers build MODEL`. If you mean it, pass {' and '.join(flags)}."
+        )
+    notes = [f"Forced: {loss}" for loss in review.losses]
+    if change:
+        notes.append(f"The ids differ from those of the tokenizer that was here. {change}")
+    return notes
+
+
+def _describe_changed_chats(
+    built: Path, tokenizer: PreTrainedTokenizerBase, old: Path
+) -> str | None:
+    has_format = "chat_format" in read_json(old / CONFIG) and not list_foreign_templates(old)
+    if has_format and tokenizer.chat_format:
+        return describe_changed_format(old, built)
+    if read_chat_template(old) in (None, read_chat_template(built)):
         return None
-    token = changed[0]
-    return (
-        f"It would change the ids of {len(changed):,} existing tokens, such as {token!r} from "
-        f"{before[token]} to {after.get(token, 'none')}, so a model trained on them would break."
-    )
+    difference = find_template_difference(old, tokenizer)
+    return difference and f"It would change the ids of chats: {difference}."
 
 
-def _describe_changed_format(old: Path, built: Path) -> list[str]:
-    before, after = (read_json(folder / CONFIG).get("chat_format") or {} for folder in (old, built))
-    changes = [
-        f"{name} from {value!r:.60} to {after.get(name)!r:.60}"
-        for name, value in before.items()
-        if value != after.get(name) and name not in ("version", "stop_tokens")
-    ]
-    harm = f"It would change the chat format that the model knows: {', '.join(changes)}."
-    return [harm] if changes else []
-
-
-def _describe_lost_templates(old: Path, built: Path) -> list[str]:
+def _describe_lost_templates(old: Path, built: Path, rebuilding: bool) -> list[str]:
     kept, losses = read_templates(built).values(), []
     for place, template in list_foreign_templates(old).items():
-        if template not in kept:
+        if template not in kept and not (rebuilding and is_built_template(old, template)):
             found = [name for name, pattern in _FEATURES.items() if re.search(pattern, template)]
             what = f"its handling of {', '.join(found)}" if found else "any rule of its own"
-            if "Generated by hf-tokenizers" in template:  # It names features only to refuse them.
-                what = "the edits made to it since the build"
+            if "generated_template_sha256" in read_json(old / CONFIG):
+                what = "the edits made to it since the build"  # Ours names features to refuse them.
             losses.append(
                 f"It would replace the chat template in {place}, which hf-tokenizers did not "
                 f"generate; {what} would be lost."
@@ -155,36 +201,56 @@ def _describe_lost_templates(old: Path, built: Path) -> list[str]:
     return losses
 
 
-def _merge_generation_config(built: Path, old: Path, ids_hold: bool) -> bytes:
-    """Sampling settings stay. The old token ids do too, unless they now mean something else."""
-    new, existing = read_json(built / GENERATION_CONFIG), read_json(old / GENERATION_CONFIG)
-    if not (existing or (old / MODEL_CONFIG).is_file()):
-        existing, ids_hold = {key: new[key] for key in new if key not in _ID_KEYS}, False
-    merged = {key: value for key, value in existing.items() if ids_hold or key not in _ID_KEYS}
-    merged |= {key: new[key] for key in _ID_KEYS if key in new and merged.get(key) is None}
-    stop_ids = [*(read_stop_ids(old) if ids_hold else ()), *_list_stop_ids(built)]
-    merged["eos_token_id"] = list(dict.fromkeys(stop_ids))
-    # Without this flag cleared, transformers may rebuild the file's values from config.json.
-    merged.pop("_from_model_config", None)
-    return (old / GENERATION_CONFIG).read_bytes() if merged == existing else dump_json(merged)
+def _describe_lost_code(built: Path, old: Path, touched: Collection[str]) -> list[str]:
+    def is_replaceable(file: Path) -> bool:
+        new = built / file.name
+        is_same = new.is_file() and new.read_bytes() == file.read_bytes()
+        return is_same or is_released_code(file) or is_as_built(file)
+
+    lost = [name for name in touched if name.endswith(".py") and not is_replaceable(old / name)]
+    return [f"It would overwrite {', '.join(lost)}, which no build wrote like that."] * bool(lost)
 
 
-def _list_stop_ids(built: Path) -> list[int]:
-    """A copy from `save_pretrained` has no generation config, or a model's that lacks some."""
-    stored = read_json(built / CONFIG).get("chat_format")
-    tokens = ChatFormat.from_dict(stored).all_stop_tokens if stored else (EOS,)
-    ids = {token["content"]: token_id for token_id, token in read_added_tokens(built).items()}
-    return [*(ids[token] for token in tokens), *read_stop_ids(built)]
+def _keep_settings(
+    plan: Replacement,
+    built: Path,
+    tokenizer: PreTrainedTokenizerBase,
+    old: Path,
+    kept: dict[str, object],
+    keeps_ids: bool,
+) -> None:
+    """Write the two configs, with what the destination's own had to say."""
+    before = read_json(built / CONFIG)
+    config = apply_settings(before, kept)
+    if rows := read_output_size(old):
+        config["output_size"] = rows
+    if "stop_tokens" in config and keeps_ids:
+        stops = filter(None, tokenizer.convert_ids_to_tokens(read_stop_ids(old)))
+        config["stop_tokens"] = list(dict.fromkeys([*config["stop_tokens"], *stops]))
+    if config != before:
+        plan.write[CONFIG] = dump_json(config)
+    plan.write[GENERATION_CONFIG] = merge_generation_config(built, old, tokenizer, kept, keeps_ids)
+    plan.notes += describe_kept_settings(built, kept)
+    # A template can write a named token, so the stored conversations may no longer hold.
+    if any(config[k] != before.get(k) and k in str(tokenizer.chat_template) for k in kept):
+        plan.write.pop(REFERENCES, None)
+        plan.write.pop(BUILD_RECORD, None)
+
+
+def _add_card(plan: Replacement, built: Path, old: Path, old_names: Collection[str]) -> None:
+    """With the licence files that it links to."""
+    licences = (file for pattern in LICENCE_PATTERNS for file in sorted(built.glob(pattern)))
+    for file in filter(Path.is_file, (built / CARD, *licences)):
+        if file.name not in old_names or is_as_built(old / file.name):
+            plan.write[file.name] = file.read_bytes()
+        elif (old / file.name).read_bytes() != file.read_bytes():
+            plan.notes.append(
+                f"The {file.name} that is there was written or edited by hand, so it stays."
+            )
 
 
 def _has_tokenizer_card(folder: Path) -> bool:
     """A checkpoint's README is about its model, and may not be meant for others."""
     if not (folder / CARD).is_file():
         return False
-    return _is_generated_card(folder) or not holds_model([file.name for file in folder.iterdir()])
-
-
-def _is_generated_card(folder: Path) -> bool:
-    recorded = read_json(folder / BUILD_RECORD).get("card_sha256")
-    card = (folder / CARD).read_bytes().replace(b"\r\n", b"\n")  # Git may have changed them.
-    return sha256(card).hexdigest() == recorded
+    return is_as_built(folder / CARD) or not holds_model([file.name for file in folder.iterdir()])

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from transformers.dynamic_module_utils import get_relative_imports
 
-from .. import runtime
 from ..assembly.tokenizer_files import (
     CONFIG,
     GENERATION_CONFIG,
@@ -15,11 +14,9 @@ from ..assembly.tokenizer_files import (
     read_json,
 )
 from ..runtime.tokenization_gpt import MODEL_FILE
+from .build_record import BUILD_RECORD, is_released_code
 
-BUILD_RECORD = "tokenizer_build.json"
 REFERENCES = "reference_conversations.json"
-CARD = "README.md"
-RUNTIME = Path(runtime.__file__).parent
 
 
 def list_tokenizer_files(folder: Path) -> list[str]:
@@ -53,9 +50,5 @@ def list_code(folder: Path) -> list[str]:
 
 
 def list_foreign_code(folder: Path) -> list[str]:
-    """The modules that are not the installed package's own, line ends aside."""
-
-    def read(file: Path) -> bytes | None:
-        return file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else None
-
-    return [name for name in list_code(folder) if read(folder / name) != read(RUNTIME / name)]
+    """The modules that are not this package's own, line ends aside."""
+    return [name for name in list_code(folder) if not is_released_code(folder / name)]

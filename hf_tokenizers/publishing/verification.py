@@ -25,7 +25,8 @@ from ..assembly.tokenizer_files import (
 )
 from ..data.reading import read_rows
 from ..runtime.chat_format import ChatFormat
-from .repo_files import BUILD_RECORD, REFERENCES, list_foreign_code, list_tokenizer_files
+from .build_record import BUILD_RECORD
+from .repo_files import REFERENCES, list_foreign_code, list_tokenizer_files
 from .samples import Case, chat, list_awkward_cases
 
 RANDOM_CASES = 200

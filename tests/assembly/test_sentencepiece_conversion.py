@@ -225,7 +225,14 @@ def test_a_symbol_that_joins_some_other_role_to_its_content_is_found():
         ({"remove_extra_whitespaces": False}, []),
         ({}, ["indentation"]),
         ({"normalization_rule_name": "nmt_nfkc"}, ["newlines", "indentation"]),
-        ({"remove_extra_whitespaces": False, "byte_fallback": False}, ["byte fallback"]),
+        (
+            {
+                "remove_extra_whitespaces": False,
+                "byte_fallback": False,
+                "user_defined_symbols": ["\t"],
+            },
+            ["byte fallback"],
+        ),
         (
             {"remove_extra_whitespaces": False, "normalization_rule_name": "nmt_nfkc"},
             ["newlines", "tabs"],

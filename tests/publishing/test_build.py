@@ -123,7 +123,7 @@ def test_prompts_must_equal_those_of_the_sources_template(checkpoint, tmp_path):
         checkpoint, {"chat_template.jinja": system + "{{ '' }}{% endif %}" + CHATML_TEMPLATE}
     )
 
-    with pytest.raises(ValueError, match=r"Prompts differ.*Be kind.*default_system"):
+    with pytest.raises(ValueError, match=r"for a prompt.*Be kind.*build SOURCE.*default_system"):
         build("chatml", tmp_path / "out", checkpoint)
     recipe = 'family = "chatml"\n[format]\ndefault_system = "Be kind."'
     assert build_from_text(recipe, tmp_path, checkpoint).notes == []

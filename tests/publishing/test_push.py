@@ -126,14 +126,16 @@ def test_the_repos_gitignore_drops_no_file(hub, push):
     assert "tokenizer_config.json" in repo.files()
 
 
-def test_changing_an_id_needs_force(hub, push, stock, demo_repo):
+def test_changing_an_id_needs_its_own_flag(hub, push, stock, demo_repo):
     repo = hub.add("me/model", stock[0])
 
-    with pytest.raises(ValueError, match=r"me/model: .*change the ids of .* from \d+ to .*--force"):
-        push(demo_repo("velqora"))
+    with pytest.raises(
+        ValueError, match=r"me/model: .*change the ids of .* from \d+ to .*--allow-diff"
+    ):
+        push(demo_repo("velqora"), force=True)
     assert set(hub.requests) <= READS
 
-    assert "Forced" in show(push(demo_repo("velqora"), force=True))
+    assert "ids differ" in show(push(demo_repo("velqora"), allow_different_ids=True))
     stop_ids = read_json(demo_repo("velqora") / "generation_config.json")["eos_token_id"]
     assert json.loads(repo.files()["generation_config.json"])["eos_token_id"] == stop_ids
 
@@ -145,7 +147,9 @@ def test_replacing_a_template_needs_force(hub, push, stock):
         push()
     assert set(hub.requests) <= READS
 
-    push(force=True)
+    with pytest.raises(ValueError, match=r"ids of chats: for tools.*pass --allow-different-ids\.$"):
+        push(force=True)
+    push(force=True, allow_different_ids=True)
     assert "chat_template.jinja" not in repo.files()
 
 
@@ -162,7 +166,7 @@ def test_an_unreadable_tokenizer_is_named_by_its_repo(hub, push):
 
     with pytest.raises(ValueError, match=r"\(me/model.tokenizer\.json holds an HTML page"):
         push()
-    push(force=True)
+    push(allow_different_ids=True)
     assert repo.files()["tokenizer.json"].startswith(b"{")
 
 

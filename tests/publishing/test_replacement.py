@@ -60,12 +60,12 @@ def test_stop_ids_that_only_the_model_config_has_are_kept(checkpoint, stock):
     assert stop_ids == [7, stock[1]["<|im_end|>"]]
 
 
-def test_changing_a_checkpoints_ids_needs_force(checkpoint, stock, demo_repo):
-    with pytest.raises(ValueError, match=r"change the ids of .* such as .*--force"):
-        build("velqora", checkpoint, REFERENCE / "velqora")
+def test_changing_a_checkpoints_ids_needs_its_own_flag(checkpoint, stock, demo_repo):
+    with pytest.raises(ValueError, match=r"change the ids of .* such as .*--allow-different-ids"):
+        build("velqora", checkpoint, REFERENCE / "velqora", force=True)
     assert read_folder(checkpoint) == stock[0]
 
-    build("velqora", checkpoint, REFERENCE / "velqora", force=True)
+    build("velqora", checkpoint, REFERENCE / "velqora", allow_different_ids=True)
     expected = read_json(demo_repo("velqora") / "generation_config.json") | {"temperature": 0.6}
     assert read_json(checkpoint / "generation_config.json") == expected
 
@@ -102,11 +102,12 @@ def test_replacing_a_checkpoints_template_needs_force(checkpoint, name, content)
     before = read_folder(write_folder(checkpoint, {name: content}))
 
     with pytest.raises(ValueError, match=rf"template in {name}.*tool calls would be lost.*--force"):
-        build("chatml", checkpoint, checkpoint)
+        build("chatml", checkpoint, checkpoint, allow_different_ids=True)
     assert read_folder(checkpoint) == before
 
-    build("chatml", checkpoint, checkpoint, force=True)
-    assert not any(b"tojson" in content for content in read_folder(checkpoint).values())
+    build("chatml", checkpoint, checkpoint, force=True, allow_different_ids=True)
+    files = read_folder(checkpoint)
+    assert not any(b"tools | tojson" in files[name] for name in files if not name.endswith(".py"))
 
 
 def test_an_edited_template_of_ours_needs_force_too(demo_repo, tmp_path):
@@ -147,7 +148,7 @@ def test_unused_tokens_past_the_embedding_table_only_warn(checkpoint, stock):
     assert f"'<image>' (id {rows})" in note
 
 
-def test_changing_a_checkpoints_format_needs_force(tmp_path):
+def test_changing_a_checkpoints_format_is_refused(tmp_path):
     recipe = 'family = "velqora"\nformat.default_system = "You are Bob"'
     out = build_from_text(recipe, tmp_path, REFERENCE / "velqora").folder
     before = read_folder(write_folder(out, {"model.safetensors": "weights"}))

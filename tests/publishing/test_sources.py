@@ -4,8 +4,10 @@ import json
 import random
 
 import pytest
+from huggingface_hub import ModelCard
 
 from hf_tokenizers import load
+from hf_tokenizers.publishing.push import push_repo
 from tests.publishing.folders import (
     HELLO,
     REFERENCE,
@@ -73,6 +75,24 @@ def test_a_hub_source_gives_its_tokenizer_revision_and_licence(hub, stock, tmp_p
     record, card = read_json(out / "tokenizer_build.json"), (out / "README.md").read_text("utf-8")
     assert (record["source"], record["revision"]) == ("them/model", commit)
     assert "license: mit" in card and commit in card
+
+
+@pytest.mark.parametrize("on_hub", [True, False])
+@pytest.mark.parametrize("name", ["LICENSE.md", "legal/terms.pdf"])
+def test_the_cards_licence_link_leads_to_the_licence(hub, stock, tmp_path, name, on_hub):
+    card = f"---\nlicense: other\nlicense_name: mine\nlicense_link: {name}\n---\n"
+    files = {**stock[0], "README.md": card.encode(), name: b"The terms."}
+    commit = hub.add("them/model", files).refs["main"]
+    source = "them/model" if on_hub else write_folder(tmp_path / "source", files)
+
+    push_repo(build("chatml", tmp_path / "out", source).folder, "me/model", verify=False)
+
+    pushed = hub.repos["me/model"].files()
+    link = ModelCard(pushed["README.md"].decode()).data.license_link
+    if name == "LICENSE.md":
+        assert pushed[link] == b"The terms."
+    else:
+        assert link == (f"{hub.url}/them/model/resolve/{commit}/{name}" if on_hub else None)
 
 
 def test_a_source_that_cannot_be_had_says_what_to_do(hub, stock, tmp_path):

@@ -1,0 +1,74 @@
+"""What a build wrote, so that a later one can tell its own files from those that someone edited."""
+
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from .. import runtime
+from ..assembly.source_vocabulary import read_settings
+from ..assembly.sources import Source
+from ..assembly.tokenizer_files import dump_json, read_json, read_templates
+
+BUILD_RECORD = "tokenizer_build.json"
+RECORD_VERSION = 1
+CARD = "README.md"
+LICENCE_PATTERNS = ("LICEN[CS]E*", "NOTICE*")
+_RUNTIME = Path(runtime.__file__).parent
+# The SHA-256 of each file that an earlier release copied into repos. Add a release when it is made.
+_RELEASES = read_json(Path(__file__).with_name("released_code.json")).values()
+CODE_NAMES = frozenset(file.name for file in _RUNTIME.glob("[!_]*.py")).union(*_RELEASES)
+
+
+def write_record(folder: Path, source: Source, vocabulary_sha256: str, demo: bool) -> None:
+    """Record the build in `folder`, whose other files are all written."""
+    patterns = ("*.py", CARD, *LICENCE_PATTERNS)
+    record = {
+        "version": RECORD_VERSION,
+        "demo": demo,
+        "source": source.hub_id,
+        "revision": source.revision,
+        "vocabulary_sha256": vocabulary_sha256,
+        "files": {file.name: _digest(file) for each in patterns for file in folder.glob(each)},
+        "templates": sorted({_digest_text(text) for text in read_templates(folder).values()}),
+        "settings": read_settings(folder),
+    }
+    (folder / BUILD_RECORD).write_bytes(dump_json(record))
+
+
+def is_as_built(file: Path) -> bool:
+    """Whether the build that is recorded beside `file` wrote it, and nobody has changed it."""
+    record = read_json(file.with_name(BUILD_RECORD))
+    digests = {CARD: record.get("card_sha256")} | _get_table(
+        record, "files"
+    )  # 0.1.0 has the first.
+    return _digest(file) == digests.get(file.name)
+
+
+def is_built_template(folder: Path, template: str) -> bool:
+    """Whether the recorded build wrote this template, and nobody has changed it."""
+    return _digest_text(template) in str(read_json(folder / BUILD_RECORD).get("templates"))
+
+
+def is_released_code(file: Path) -> bool:
+    """Whether `file` is this package's, now or at an earlier release. No record is trusted."""
+    installed = _RUNTIME / file.name
+    known = [release.get(file.name) for release in _RELEASES]
+    return _digest(file) in (*known, installed.is_file() and _digest(installed))
+
+
+def read_edited_settings(folder: Path) -> dict[str, Any]:
+    """The tokenizer's settings, but for those that still are as a build wrote them."""
+    built = _get_table(read_json(folder / BUILD_RECORD), "settings")
+    return {key: value for key, value in read_settings(folder).items() if built.get(key) != value}
+
+
+def _get_table(record: dict[str, Any], key: str) -> dict[str, Any]:
+    return table if isinstance(table := record.get(key), dict) else {}
+
+
+def _digest(file: Path) -> str:
+    return sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()  # Git may change them.
+
+
+def _digest_text(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
