@@ -1,7 +1,7 @@
 """Comparing a new tokenizer with the chat template that it would take the place of."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,9 @@ def find_template_difference(
             text = render(probe)
             if probe.without and text == render(probe.without):
                 continue
+            # Some templates end every chat with the generation prompt, asked for or not.
+            prompting = replace(probe, options=probe.options | {"add_generation_prompt": True})
+            probe = prompting if text == render(prompting) else probe
         except Exception as error:  # A template can raise anything.
             if probe.is_ordinary:
                 return f"the old template fails on {probe.what} ({error})"

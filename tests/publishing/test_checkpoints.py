@@ -1,14 +1,23 @@
 """A checkpoint keeps the tokenizer that it was trained with."""
 
 import json
+import re
+import shutil
+from functools import partial
 
 import pytest
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 from hf_tokenizers import load
+from hf_tokenizers.assembly.sources import find_source
+from hf_tokenizers.data.job import encode_dataset
 from hf_tokenizers.publishing.push import push_repo
+from hf_tokenizers.publishing.recipes import find_recipe
 from tests.publishing.folders import (
     CHATML_TEMPLATE,
     REFERENCE,
+    ROOT,
     build,
     copy_folder,
     read_folder,
@@ -148,3 +157,51 @@ def test_a_template_that_gives_the_same_ids_is_replaced_by_force_alone(tuned):
     build("chatml", tuned, demo=True, force=True)
 
     assert not (tuned / "chat_template.jinja").exists()
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("passes_tokenizer", [True, False])
+def test_from_encoding_through_training_to_the_build(
+    real_repo, tmp_path, monkeypatch, passes_tokenizer
+):
+    """By the manual's snippet. Left to itself, TRL saves SmolLM2's tokenizer as transformers 5
+    rebuilds it, which splits a line that starts with a digit in another way."""
+    import trl
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    base = find_source(find_recipe("smollm2", ROOT / "model_repos").source).folder
+    steps = [
+        {"role": "user", "content": "How?"},
+        {"role": "assistant", "content": "Steps:\n\n1. Go"},
+    ]
+    shutil.copytree(real_repo("smollm2"), tmp_path / "model_repos" / "smollm2")
+    write_folder(tmp_path, {"chats.jsonl": {"messages": steps}})
+    monkeypatch.chdir(tmp_path)
+    encode_dataset("model_repos/smollm2", ["chats.jsonl"], out="encoded", workers=1)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    LlamaForCausalLM(LlamaConfig(vocab_size=49152, num_hidden_layers=1, **sizes)).save_pretrained(
+        "base"
+    )
+    for file in base.glob("token*.json"):
+        shutil.copyfile(file, tmp_path / "base" / file.name)
+    quick = {"max_steps": 1, "use_cpu": True, "bf16": False, "save_strategy": "no"}
+    monkeypatch.setattr(trl, "SFTConfig", partial(trl.SFTConfig, **quick))
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    page = (ROOT / "docs" / "publishing.md").read_text("utf-8")
+    (snippet,) = re.findall(r"```python\n([^`]*SFTTrainer[^`]*)```", page)
+    if not passes_tokenizer:
+        snippet = snippet.replace("processing_class=tokenizer", "")
+    exec(snippet, names := {"model": LlamaForCausalLM.from_pretrained("base")})
+    recipe = ROOT / "model_repos" / "smollm2.toml"
+
+    if not passes_tokenizer:
+        with pytest.raises(ValueError, match="change the pre-tokenizer"):
+            build(recipe, "checkpoint", force=True)
+        return
+    build(recipe, "checkpoint", verify=True)
+
+    reference = Tokenizer.from_file(str(base / "tokenizer.json"))
+    for trusted in (True, False):
+        shipped = AutoTokenizer.from_pretrained("checkpoint", trust_remote_code=trusted)
+        ids = shipped.apply_chat_template(steps)["input_ids"]
+        assert ids == names["dataset"][0]["input_ids"] == reference.encode(shipped.decode(ids)).ids

@@ -22,7 +22,6 @@ from tests.publishing.folders import (
 )
 from tests.publishing.stand_in import TOKEN, Refusal, fail
 
-pytestmark = pytest.mark.filterwarnings("ignore:Use 'content=")  # The client's own upload.
 READS = {"info", "tree", "download"}
 
 
