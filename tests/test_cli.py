@@ -166,6 +166,7 @@ def test_an_installed_wheel_builds_outside_the_checkout(tmp_path):
 
     assert str(packages) in call(python, "-c", "import hf_tokenizers; print(hf_tokenizers)")
     assert "checks" in call(python.with_name("hf-tokenizers"), "build", "gpt", "--demo")
+    call(python.with_name("hf-tokenizers"), "build", "smollm2", "--no-verify")
     assert (tmp_path / "model_repos" / "gpt-demo" / "tokenization_gpt.py").is_file()
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .options import Column
+from .options import Column, Config, Map, Split
 from .running import say
 
 
@@ -20,11 +20,14 @@ def train(
     ] = None,
     reserve: Annotated[int, Option(metavar="N", help="Add N spare control tokens.")] = 0,
     column: Column = None,
+    columns: Map = None,
+    split: Split = None,
+    config: Config = None,
     on_error: Annotated[str, Option(help="At a bad row: stop, or skip and count it.")] = "stop",
     force: Annotated[bool, Option("--force", help="Replace the vocabulary there.")] = False,
 ) -> None:
     """Train a vocabulary."""
-    from ..data.reading import read_texts
+    from ..data.reading import parse_map, read_texts
     from ..training import train_vocabulary
 
     skipped = 0
@@ -38,7 +41,14 @@ def train(
     if on_error not in ("stop", "skip"):
         raise ValueError(f"--on-error is {on_error!r}. Use stop or skip.")
     family = family.lower()
-    texts = read_texts(corpus, column=column, on_error=skip if on_error == "skip" else None)
+    texts = read_texts(
+        corpus,
+        column=column,
+        columns=parse_map(columns),
+        split=split,
+        config=config,
+        on_error=skip if on_error == "skip" else None,
+    )
     made = train_vocabulary(
         family,
         texts,

@@ -14,6 +14,11 @@ from ..runtime.chat_format import ChatFormat
 
 RECIPE_VERSION = 1
 RECIPE_FOLDER = Path("model_repos")
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the project's recipes inside the package, and a checkout beside it.
+SHIPPED_RECIPES = (
+    _PACKAGE if (_PACKAGE / RECIPE_FOLDER).is_dir() else _PACKAGE.parent
+) / RECIPE_FOLDER
 MAX_RECIPE_BYTES = 1 << 20
 _KEYS: dict[str, type] = {
     "version": int,
@@ -51,8 +56,9 @@ class Recipe:
 
 
 def find_recipe(name: str | Path, folder: Path = RECIPE_FOLDER) -> Recipe:
-    """A recipe file, the recipe of that name in `folder`, or a family's defaults."""
-    for path in (Path(name), folder / f"{name}.toml", folder / f"{str(name).lower()}.toml"):
+    """A recipe file, the recipe of that name in `folder` or in this package, or a family."""
+    named = (folder / f"{name}.toml", folder / f"{str(name).lower()}.toml")
+    for path in (Path(name), *named, SHIPPED_RECIPES / f"{str(name).lower()}.toml"):
         if path.suffix.lower() == ".toml" and path.is_file():
             return read_recipe(path)
     if str(name).lower().endswith(".toml"):
