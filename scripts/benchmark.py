@@ -1,78 +1,128 @@
-"""Time every interface beside its peer, and check that both give the same ids.
+"""Time every interface beside its peer, and check that it gives the right ids.
 
-Needs the `dev` extra, npm and Linux. It prints Markdown: a table, then notes.
+Needs the `dev` extra, npm and Linux. Each result goes to stderr as it comes. At the end, stdout
+gets the Markdown tables of docs/performance.md.
 """
 
-from collections.abc import Iterable
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
-from benchmarks import processes, stress
-from benchmarks.interfaces import Interfaces
-from benchmarks.subjects import NAMES, Subject, prepare
-from benchmarks.timing import Result
-from fetch_test_vocabularies import fetch
+from benchmarks import processes, serving_rows, stress, training_rows
+from benchmarks.report import Report
+from benchmarks.subjects import ADOPTED, BUILT_IN, Bench, prepare
+from benchmarks.text import Chat, Writer
+from benchmarks.timing import Race, Result
 
-METHODS = ("batch", "single", "step", "prompt", "response", "blocks")
-PARTS = (*METHODS, "load", "dataset", "commands", "scale", "stress")
-ENGINES = ("fastokens", "reference")
+from hf_tokenizers.data.reading import read_rows
+
+MODELS = (*ADOPTED, *BUILT_IN)
+CHAT_MODELS = tuple(name for name in MODELS if name != "pulpie")
+TOOL_MODELS = tuple(name for name in ADOPTED if name != "gemma3")
+ENGINES = ("fastokens", "auto", "reference")
+FASTOKENS, AUTO = ENGINES[:1], ENGINES[1:2]
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: Callable[[Bench], Iterator[Race | Result | str]]
+    models: Sequence[str] = CHAT_MODELS
+    engines: Sequence[str] = ENGINES[:2]  # Unless --engine is given.
+    slow: bool = False  # Then it runs on the first model alone, unless --row and --model are given.
+    on_request: bool = False  # Then it runs only if --row names it.
+
+
+ROWS = {
+    "batch": Row(training_rows.race_batches),
+    "arrays": Row(training_rows.race_arrays, engines=FASTOKENS),
+    "shared-tools": Row(training_rows.race_shared_tools, TOOL_MODELS),
+    "own-tools": Row(training_rows.race_own_tools, TOOL_MODELS),
+    "agent": Row(training_rows.race_agent_chats, TOOL_MODELS),
+    "single": Row(training_rows.race_single_chats, engines=ENGINES),
+    "untraceable": Row(training_rows.race_untraceable, ADOPTED),
+    "pairs": Row(training_rows.race_turns_and_pairs, ADOPTED),
+    "prompt": Row(serving_rows.race_prompts),
+    "growing": Row(serving_rows.race_growing_chats),
+    "extend": Row(serving_rows.race_extending, TOOL_MODELS),
+    "parse": Row(serving_rows.race_parsing, TOOL_MODELS, FASTOKENS),
+    "decode": Row(serving_rows.race_decoding, engines=FASTOKENS),
+    "blocks": Row(training_rows.race_blocks, ["pulpie"]),
+    "switch": Row(training_rows.time_engine_switch, ("qwen3", "gemma3"), AUTO),
+    "load": Row(processes.time_loading, (*ADOPTED, "gemma3-built"), AUTO),
+    "job": Row(processes.time_dataset, engines=AUTO, slow=True),
+    "shapes": Row(partial(stress.describe_shapes, count=40_000), ["qwen3"], FASTOKENS),
+    "million-shapes": Row(
+        partial(stress.describe_shapes, count=1_000_000), ["qwen3"], FASTOKENS, on_request=True
+    ),
+    "large": Row(stress.describe_growth, engines=ENGINES[::2], slow=True, on_request=True),
+    "scale": Row(processes.describe_scale, engines=AUTO, slow=True, on_request=True),
+    "commands": Row(processes.describe_commands, ADOPTED, AUTO, slow=True, on_request=True),
+}
 
 
 def main(
-    part: Annotated[list[str] | None, typer.Option(help=", ".join(PARTS))] = None,
-    vocabulary: Annotated[list[str] | None, typer.Option(help=", ".join(NAMES))] = None,
+    row: Annotated[list[str] | None, typer.Option(help=", ".join(ROWS))] = None,
+    model: Annotated[list[str] | None, typer.Option(help=", ".join(MODELS))] = None,
     engine: Annotated[list[str] | None, typer.Option(help=", ".join(ENGINES))] = None,
-    megabytes: Annotated[int, typer.Option(help="The size of the dataset.")] = 100,
+    chats: Annotated[
+        list[Path] | None, typer.Option(help="A file of real chats, for the rows of plain chats.")
+    ] = None,
+    scale: Annotated[float, typer.Option(help="How much text, as a multiple of the usual.")] = 1,
     seed: Annotated[int, typer.Option(help="Another seed gives other text.")] = 0,
+    profile: Annotated[bool, typer.Option(help="Profile our side. This spoils ratios.")] = False,
 ) -> None:
-    """Each option may be repeated. By default, everything runs."""
-    parts, names, engines = (
-        _choose(part, PARTS),
-        _choose(vocabulary, NAMES),
-        _choose(engine, ENGINES),
-    )
-    print("| Vocabulary | Engine | Interface | Peer | Our CPU ms | CPU ratio | Wall ratio | |")
-    print("|---|---|---|---|--:|--:|--:|---|")
-    notes: list[str] = []
-    with TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        for name in names:
-            subject = prepare(name, scratch)
-            for each in engines if set(parts) & set(METHODS) else ():
-                for key, time_part in Interfaces(subject, each, seed).list_parts().items():
-                    _print_rows(subject, each, time_part() if key in parts else ())
-            if "load" in parts and name != "pulpie":
-                _print_rows(subject, "auto", processes.time_loading(subject))
-            if "dataset" in parts and name in ("qwen3", "gemma3"):
-                results = processes.time_dataset(subject, megabytes, seed, scratch)
-                _print_rows(subject, "auto", results)
-            if "scale" in parts and name == "qwen3":
-                notes += processes.describe_scale(subject, seed, scratch)
-            for each in engines if "stress" in parts and name in ("qwen3", "gemma3", "gpt") else ():
-                notes += (
-                    f"{name}, {each}, {line}" for line in stress.describe_growth(subject, each)
-                )
-        if "commands" in parts:
-            notes += processes.describe_commands(fetch("gemma3"), scratch)
-    print("", *(f"- {note}" for note in notes), sep="\n")
+    """--row, --model, --engine and --chats may be repeated."""
+    for given, known in ((row, ROWS), (model, MODELS), (engine, ENGINES)):
+        if unknown := set(given or ()) - set(known):
+            raise typer.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(known)}")
+    rows = [ROWS[name] for name in row] if row else [r for r in ROWS.values() if not r.on_request]
+    given_chats, report, failed = _read_plain_chats(chats or []), Report(), False
+    models = model or MODELS
+    for name in models:
+        takes_slow = name == models[0] or bool(row and model)
+        chosen = [r for r in rows if name in r.models and (takes_slow or not r.slow)]
+        if not chosen:
+            continue
+        with TemporaryDirectory() as scratch:
+            subject = prepare(name, Path(scratch))
+            for each in engine or ENGINES:
+                bench = Bench(subject, each, Writer(seed), scale, given_chats)
+                for chosen_row in (r for r in chosen if engine or each in r.engines):
+                    try:
+                        _run_row(chosen_row, bench, report, profile)
+                    except Exception:  # One row's fault must not cost the others' results.
+                        traceback.print_exc()
+                        failed = True
+    print(report.write_markdown())
+    sys.exit(failed)
 
 
-def _choose(given: list[str] | None, known: tuple[str, ...]) -> list[str]:
-    if unknown := set(given or ()) - set(known):
-        raise typer.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(known)}")
-    return given or list(known)
+def _run_row(row: Row, bench: Bench, report: Report, profile: bool) -> None:
+    if bench.engine == "auto":  # What it does depends on how much text it has seen.
+        bench.forget()
+    for item in row.measure(bench):
+        report.add(bench, item.run(profile) if isinstance(item, Race) else item)
 
 
-def _print_rows(subject: Subject, engine: str, results: Iterable[Result]) -> None:
-    for result in results:
-        theirs, ours = result.theirs, result.ours
-        figures = (
-            f"{ours.cpu * 1000:.1f} | {theirs.cpu / ours.cpu:.2f} | {theirs.wall / ours.wall:.2f}"
-        )
-        cells = (subject.name, engine, result.interface, result.peer, figures, result.note)
-        print(f"| {' | '.join(cells)} |", flush=True)
+def _read_plain_chats(files: list[Path]) -> list[Chat]:
+    """Those that every model takes: a user and an assistant in turn, with text alone."""
+
+    def is_plain(chat: Chat) -> bool:
+        expected = [("user", "assistant")[at % 2] for at in range(len(chat) + len(chat) % 2)]
+        has_text_alone = all(m.keys() == {"role", "content"} and m["content"] for m in chat)
+        return has_text_alone and [message["role"] for message in chat] == expected
+
+    rows = (row for file in files for row in read_rows([file]))
+    found = [row.messages for row in rows if row.messages and is_plain(row.messages)]
+    if files and not found:
+        raise typer.BadParameter("these files hold no plain chat", param_hint="--chats")
+    return found
 
 
 if __name__ == "__main__":

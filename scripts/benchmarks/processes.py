@@ -5,33 +5,38 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .subjects import Subject
-from .text import Writer
+from .subjects import Bench
+from .text import Chat, Writer
 from .timing import Result, Time
 
 _COMMAND = "from hf_tokenizers.cli import main; main()"
+# Without PyTorch, whose import would dwarf both sides' time and memory.
 _LOAD = """
-import resource, sys, time
-from transformers import AutoTokenizer
+import sys, time
+sys.modules["torch"] = None
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 def read(): return time.process_time(), time.perf_counter()
 start = read()
-tokenizer = AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=True)
-tokenizer.apply_chat_template([{"role": "user", "content": "Hello"}])
+if sys.argv[2] == "ours":
+    from hf_tokenizers import load
+else:
+    load = AutoTokenizer.from_pretrained
+load(sys.argv[1]).apply_chat_template([{"role": "user", "content": "Hello"}])
 print([after - before for before, after in zip(start, read())])
 """
 _MAP = """
 import sys, datasets, transformers
-stock, data, out = sys.argv[1:]
+stock, template, data, out = sys.argv[1:]
 tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(stock)
+tokenizer.chat_template = template
 def encode(rows):
     return tokenizer.apply_chat_template(rows["messages"], return_assistant_tokens_mask=True)
 rows = datasets.load_dataset("json", data_files=data, split="train", cache_dir=out + "-cache")
@@ -65,64 +70,71 @@ def run(code: str, *arguments: object, engine: str = "auto") -> Run:
     return Run(Time(cpu, time.perf_counter() - start), peak_mb, output)
 
 
-def time_loading(subject: Subject) -> Iterator[Result]:
-    def load(folder: Path) -> tuple[Time, float]:
-        runs = [run(_LOAD, folder) for _ in range(3)]
-        times = [Time(*json.loads(each.output)) for each in runs]
-        return min(times, key=lambda each: each.cpu), runs[-1].peak_mb
-
-    (theirs, their_mb), (ours, our_mb) = load(subject.stock_folder), load(subject.repo)
-    note = f"peak {our_mb:.0f} MB against {their_mb:.0f}"
-    yield Result("load and the first chat", "stock AutoTokenizer", theirs, ours, note)
+def time_loading(bench: Bench) -> Iterator[Result | str]:
+    subject = bench.subject
+    theirs, ours = run(_LOAD, subject.stock_folder, "stock"), run(_LOAD, subject.folder, "ours")
+    times = (Time(*json.loads(each.output)) for each in (theirs, ours))
+    yield Result("`load` and the first chat", "`AutoTokenizer`", next(times), next(times))
+    memory = f"peak {ours.peak_mb:.0f} MB against {theirs.peak_mb:.0f} MB"
+    yield f"{subject.name}, `load` and the first chat: {memory}"
 
 
-def describe_commands(gemma_source: Path, scratch: Path) -> Iterator[str]:
-    yield f"hf-tokenizers --help: {min(run(_COMMAND, '--help').time.wall for _ in range(3)):.2f} s"
-    build = run(_COMMAND, "build", "gemma3", "--source", gemma_source, "--out", scratch / "timed")
-    yield f"Building and verifying Gemma 3: {build.time.wall:.1f} s, {build.time.cpu:.1f} s of CPU"
+def describe_commands(bench: Bench) -> Iterator[str]:
+    yield f"`--help`: {min(run(_COMMAND, '--help').time.wall for _ in range(3)):.2f} s"
+    with TemporaryDirectory() as scratch:
+        for command, *options in (("build", "--out", Path(scratch, "repo")), ("inspect",)):
+            seconds = run(_COMMAND, command, bench.subject.stock_folder, *options).time.wall
+            yield f"{bench.subject.name}, `{command}`: {seconds:.1f} s"
 
 
-def write_dataset(file: Path, megabytes: float, seed: int) -> Path:
-    if not file.exists():
-        writer = Writer(seed)
-        with file.open("w") as stream:
-            while stream.tell() < megabytes * 1e6:
-                stream.writelines(
-                    json.dumps({"messages": writer.write_chat()}) + "\n" for _ in range(20)
-                )
+def _write_dataset(file: Path, chats: Iterable[Chat], megabytes: float) -> Path:
+    with file.open("w") as stream:
+        for chat in chats:
+            stream.write(json.dumps({"messages": chat}) + "\n")
+            if stream.tell() >= megabytes * 1e6:
+                break
     return file
 
 
-def time_dataset(subject: Subject, megabytes: int, seed: int, scratch: Path) -> Iterator[Result]:
-    """Start-up is the same command on a file of 20 rows, with the same engine started."""
-    data = write_dataset(scratch / "data.jsonl", megabytes, seed)
-    tiny = write_dataset(scratch / "tiny.jsonl", 0.001, seed + 1)
-    with TemporaryDirectory(dir=scratch) as folder:
-        outs = (Path(folder, f"out-{number}") for number in count())
-        their_start = run(_MAP, subject.stock_folder, tiny, next(outs))
-        theirs = run(_MAP, subject.stock_folder, data, their_file := next(outs))
-        job = (_COMMAND, "encode", subject.repo)
-        start = run(*job, tiny, "--out", next(outs), engine="fastokens")
-        ours = run(*job, data, "--out", our_folder := next(outs))
-        expected, found = (
-            pq.read_table(files, columns=["input_ids"])[0].cast(pa.list_(pa.int32()))
-            for files in (their_file, sorted(map(str, our_folder.glob("*.parquet"))))
-        )
-        if not expected.equals(found):
-            raise AssertionError("the dataset job's ids differ from those of datasets.map")
-    name, peer = f"encode, {megabytes} MB of JSONL", "datasets.map"
-    aside = (theirs.time - their_start.time, ours.time - start.time)
-    yield Result(f"{name}, start-up aside", peer, *aside)
-    yield Result(f"{name}, whole process", peer, theirs.time, ours.time)
-
-
-def describe_scale(subject: Subject, seed: int, scratch: Path) -> Iterator[str]:
-    for megabytes in (100, 1000):
-        data = write_dataset(scratch / f"scale-{megabytes}.jsonl", megabytes, seed)
-        job = run(_COMMAND, "encode", subject.repo, data, "--out", scratch / f"scale-{megabytes}")
-        yield f"encode, {megabytes} MB: {job.time.wall:.1f} s, peak {job.peak_mb:.0f} MB"
-    packing = ("--pack", "--max-length", 8192, "--json")
-    report = json.loads(
-        run(_COMMAND, "encode", subject.repo, scratch / "scale-100.jsonl", *packing).output
+def time_dataset(bench: Bench) -> Iterator[Result | str]:
+    """Start-up is the same command on a file of a few rows, with the same engine started."""
+    subject, writer = bench.subject, Writer(seed=1, may_repeat=True)
+    with TemporaryDirectory() as scratch:
+        paths = (Path(scratch, str(number)) for number in count())
+        chats = bench.given_chats or iter(writer.write_chat, None)
+        data = _write_dataset(Path(scratch, "data.jsonl"), chats, 100 * bench.scale)
+        tiny = _write_dataset(Path(scratch, "tiny.jsonl"), chats, 0.04)
+        peer = (_MAP, subject.stock_folder, subject.tagged_template)
+        their_start, theirs = (run(*peer, file, next(paths)) for file in (tiny, data))
+        job = (_COMMAND, "encode", subject.folder)
+        our_start = run(*job, tiny, "--out", next(paths), engine="fastokens")
+        ours = run(*job, data, "--out", out := next(paths))
+        _check_dataset(bench, data, out)
+        work, name = f"`encode`, {data.stat().st_size / 1e6:.0f} MB of JSONL", "`datasets.map`"
+    aside = (theirs.time - their_start.time, ours.time - our_start.time)
+    yield Result(f"{work}, start-up aside", name, *aside)
+    yield Result(f"{work}, whole process", name, theirs.time, ours.time)
+    yield (
+        f"{subject.name}, {work}: {ours.time.wall:.1f} s, peak {ours.peak_mb:.0f} MB"
+        + f"; no paragraph occurs more than {writer.passes} times" * bool(writer.passes)
     )
+
+
+def _check_dataset(bench: Bench, data: Path, out: Path) -> None:
+    found = pq.read_table(sorted(map(str, out.glob("*.parquet"))), columns=["input_ids"])[0]
+    lines = data.read_bytes().splitlines()
+    expected = bench.apply([json.loads(line)["messages"] for line in lines[::100]])
+    if len(found) != len(lines) or found[::100].to_pylist() != expected:
+        raise AssertionError("the dataset job's ids differ from the stock tokenizer's")
+
+
+def describe_scale(bench: Bench) -> Iterator[str]:
+    chats = iter(Writer(seed=1, may_repeat=True).write_chat, None)
+    job = (_COMMAND, "encode", bench.subject.folder)
+    with TemporaryDirectory() as scratch:
+        for megabytes in (1000, 100):
+            data = _write_dataset(Path(scratch, "data.jsonl"), chats, megabytes)
+            done = run(*job, data, "--out", Path(scratch, str(megabytes)))
+            yield f"`encode`, {megabytes} MB: {done.time.wall:.1f} s, peak {done.peak_mb:.0f} MB"
+        report = json.loads(run(*job, data, "--pack", "--max-length", 8192, "--json").output)
     yield f"Packing efficiency at 8,192 tokens: {report['packing_efficiency']:.2%}"

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from .processes import run
-from .subjects import Subject
+from .subjects import Bench
 
 _PREAMBLE = """
 import ctypes, json, sys, time
@@ -31,11 +31,14 @@ def measure(size):
 base = peak_mb()
 print(json.dumps([measure(1000), measure(10_000)]))
 """
-_SOAK = """
-peaks = []
-for number in range(1, 1_000_001):
-    tokenizer.build_chatml_ids(chat(f"Is {number} prime, and what about {number * 7919:x}?"))
-    if number % 250_000 == 0:
+# A chat's number chooses its roles and which texts are empty, so no two have the same shape.
+_SHAPES = """
+peaks, count, roles = [], int(sys.argv[2]), ("system", "user", "assistant")
+for number in range(1, count + 1):
+    digits = (number // 6**place % 6 for place in range(8))
+    messages = [{"role": roles[d // 2], "content": f"Is {number} odd?" * (d % 2)} for d in digits]
+    tokenizer.build_chatml_ids(messages + chat("And why?"))
+    if number % (count // 4) == 0:
         peaks.append(round(peak_mb()))
 print(peaks)
 """
@@ -48,12 +51,16 @@ _INPUTS = {
 }
 
 
-def describe_growth(subject: Subject, engine: str) -> Iterator[str]:
+def describe_growth(bench: Bench) -> Iterator[str]:
     for name, unit in _INPUTS.items():
-        output = run(_PREAMBLE + _GROW, subject.repo, unit, engine=engine).output
+        output = run(_PREAMBLE + _GROW, bench.subject.folder, unit, engine=bench.engine).output
         (small, small_mb), (large, large_mb) = json.loads(output)
         sizes = "1,000 and 10,000" if name == "messages" else "1 and 10 MB"
-        memory = f"{small_mb:.0f} and {large_mb:.0f} MB"
-        yield f"{name}, {sizes}: {small:.3f} and {large:.3f} s, {memory}"
-    peaks = run(_PREAMBLE + _SOAK, subject.repo, engine=engine).output.strip()
-    yield f"peak MB after each quarter of a million different chats: {peaks}"
+        figures = f"{small:.3f} and {large:.3f} s, {small_mb:.0f} and {large_mb:.0f} MB"
+        yield f"{bench.subject.name}, {bench.engine}, {name}, {sizes}: {figures}"
+
+
+def describe_shapes(bench: Bench, count: int) -> Iterator[str]:
+    count = round(count * bench.scale)
+    peaks = run(_PREAMBLE + _SHAPES, bench.subject.folder, count, engine=bench.engine).output
+    yield f"Peak MB after each quarter of {count:,} chats of different shapes: {peaks.strip()}"

@@ -1,13 +1,16 @@
-"""Timing a peer and ours in turn, on the same fresh input."""
+"""Timing a peer and ours on the same new input."""
 
+import cProfile
 import gc
+import operator
+import pstats
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import median
 from typing import Any
 
-ROUNDS = 5
+Work = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -21,42 +24,58 @@ class Time:
 
 @dataclass(frozen=True)
 class Result:
-    interface: str
+    work: str
     peer: str
     theirs: Time
     ours: Time
     note: str = ""
 
 
-def measure(work: Callable[[], Any]) -> tuple[Time, Any]:
-    gc.collect(1)
-    start = Time(time.process_time(), time.perf_counter())
-    output = work()
-    return Time(time.process_time(), time.perf_counter()) - start, output
+@dataclass(frozen=True)
+class Race:
+    """Each side is called once on each input, with no warm-up.
+
+    `agree` is given the peer's output and ours for the last input. Where the peer is not meant to
+    give our result, `reference` makes the output to compare with instead.
+    """
+
+    work: str
+    peer: str
+    inputs: Sequence[Any]
+    theirs: Work
+    ours: Work
+    agree: Callable[[Any, Any], bool] = operator.eq
+    reference: Work | None = None
+
+    def run(self, profile: bool = False) -> Result:
+        # Not call by call in turn: two fastokens engines would clear each other's word cache.
+        their_time, _, expected = time_calls(self.theirs, self.inputs)
+        profiler = cProfile.Profile()
+        work = (lambda given: profiler.runcall(self.ours, given)) if profile else self.ours
+        our_time, first_call, found = time_calls(work, self.inputs)
+        if profile:
+            pstats.Stats(profiler, stream=sys.stderr).strip_dirs().sort_stats("time").print_stats(
+                20
+            )
+        if not self.agree(self.reference(self.inputs[-1]) if self.reference else expected, found):
+            raise AssertionError(f"{self.work}: our output is not the expected one")
+        note = f"{len(self.inputs)} calls, our first {first_call.cpu * 1000:.1f} ms"
+        return Result(self.work, self.peer, their_time, our_time, note)
 
 
-def race(
-    interface: str,
-    peer: str,
-    make_input: Callable[[], Any],
-    theirs: Callable[[Any], Any],
-    ours: Callable[[Any], Any],
-    agree: Callable[[Any, Any], bool] = lambda a, b: a == b,
-) -> Result:
-    """The round with the median ratio of CPU times."""
+def read_clocks() -> Time:
+    return Time(time.process_time(), time.perf_counter())
 
-    def run(side: Callable[[Any], Any], given: Any) -> tuple[Time, Any]:
-        side(make_input())  # Engines share a thread's word cache, so each warms it for itself.
-        return measure(lambda: side(given))
 
-    rounds = []
-    for _ in range(ROUNDS):
-        given = make_input()
-        their_time, their_output = run(theirs, given)
-        our_time, our_output = run(ours, given)
-        if not agree(their_output, our_output):
-            raise AssertionError(f"{interface}: the output differs from that of {peer}")
-        rounds.append((their_time.cpu / our_time.cpu, their_time, our_time))
-        del their_output, our_output
-    middle = median(ratio for ratio, _, _ in rounds)
-    return next(Result(interface, peer, a, b) for ratio, a, b in rounds if ratio == middle)
+def time_calls(work: Work, inputs: Sequence[Any]) -> tuple[Time, Time, Any]:
+    """The time of all calls, that of the first, and the last output."""
+    # Or one side would pay for the collector's walk over the other's objects, and the inputs.
+    gc.freeze()
+    start = read_clocks()
+    output = work(inputs[0])
+    first_call = read_clocks() - start
+    for given in inputs[1:]:
+        output = work(given)
+    elapsed = read_clocks() - start
+    gc.unfreeze()
+    return elapsed, first_call, output
