@@ -73,7 +73,7 @@ def fetch(name: str) -> Path:
 def read_template(name: str) -> str:
     """One of the chat templates that TRL ships."""
     file = distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")
-    return file.read_text("utf-8")
+    return Path(str(file)).read_text("utf-8")
 
 
 def write_stock_repo(name: str, folder: Path) -> Path:
