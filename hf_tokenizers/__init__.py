@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .runtime.tokenization_gpt import GPTTokenizer as GPTTokenizer
     from .runtime.tokenization_gpt import GPTTokenizerFast as GPTTokenizerFast
     from .runtime.tokenization_pulpie import PulpieTokenizerFast as PulpieTokenizerFast
+    from .runtime.tokenization_template import TemplateTokenizerFast as TemplateTokenizerFast
     from .runtime.tokenization_velqora import VelqoraTokenizerFast as VelqoraTokenizerFast
 
 # Names are imported on first use, since transformers takes seconds to import.
@@ -28,6 +29,7 @@ _MODULES = {
     "GPTTokenizer": "runtime.tokenization_gpt",
     "GPTTokenizerFast": "runtime.tokenization_gpt",
     "PulpieTokenizerFast": "runtime.tokenization_pulpie",
+    "TemplateTokenizerFast": "runtime.tokenization_template",
     "VelqoraTokenizerFast": "runtime.tokenization_velqora",
 }
 __all__ = list(_MODULES)

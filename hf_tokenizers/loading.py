@@ -15,8 +15,10 @@ from .assembly.tokenizer_files import (
     TOKENIZER_JSON,
     VOCABULARY_FILES,
     read_json,
+    read_stop_ids,
 )
 from .runtime.tokenization_gpt import MODEL_FILE, GPTTokenizer
+from .runtime.tokenization_template import TemplateTokenizerFast
 
 
 def load(
@@ -38,10 +40,8 @@ def load(
     if found.file is None or found.file.name in VOCABULARY_FILES:
         built_as = read_json(found.folder / CONFIG).get("tokenizer_family")
     if built_as is None and family is None:
-        raise ValueError(
-            f"{source} was not built by hf-tokenizers; build a repo from it, or load it with its "
-            f"family ({', '.join(FAMILIES)})"
-        )
+        stop_ids = read_stop_ids(found.folder)
+        return TemplateTokenizerFast.from_pretrained(found.folder, stop_tokens=stop_ids)
     chosen = get_family(family or built_as)
     if built_as == chosen.name:
         tokenizer = _load_built(source, found.folder, chosen)

@@ -21,6 +21,8 @@ class Oracle:
             self.control_ids = {1, 2, 3, 4}
             return
         content = json.loads((repo / "tokenizer.json").read_bytes())
+        for token in content["added_tokens"]:
+            token["special"] &= not token["content"].startswith("<|phoneme_")
         self.control_ids = {token["id"] for token in content["added_tokens"] if token["special"]}
         for token in content["added_tokens"] if family == "chatml" else ():
             token["special"] |= token["content"] in MARKERS

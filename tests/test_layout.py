@@ -32,12 +32,13 @@ def test_imports_point_one_way():
 
 def test_the_runtime_needs_transformers_alone():
     allowed = sys.stdlib_module_names | {"hf_tokenizers", "numpy", "tokenizers", "transformers"}
+    allowed |= {"jinja2", "regex"}  # transformers needs these itself, for templates and replies.
     allowed -= {"ctypes", "http", "pickle", "socket", "subprocess", "urllib"}
     files = [file for file in FILES if file.parts[0] == "runtime"]
     assert {name.split(".")[0] for file in files for name in list_imports(file)} <= allowed
 
 
-@pytest.mark.parametrize("entry", ["chat", "fish", "gemma3", "gpt", "pulpie", "velqora"])
+@pytest.mark.parametrize("entry", ["chat", "template", "fish", "gemma3", "gpt", "pulpie", "velqora"])
 def test_an_entry_module_imports_every_helper_itself(entry):
     def list_helpers(module):
         names = list_imports(Path("runtime", f"{module}.py"))

@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime.chat_format import ChatFormat
-from ..runtime.plain_text import template_digest
 from ..runtime.tokenization_gpt import MODEL_FILE, GPTTokenizer
 from .families import Family
 from .response_template import write_response_template
 from .source_vocabulary import SourceVocabulary, read_sentencepiece, read_tokenizer_json
 from .sources import Source
-from .template import TemplateWriter
 from .tokenizer_files import CONFIG, GENERATION_CONFIG, TOKENIZER_JSON, dump_json, read_stop_ids
 from .tokenizer_json import prepare_tokenizer_json
 
@@ -56,12 +54,12 @@ def assemble(
         shutil.copyfile(file, folder / file.name)
     (folder / CONFIG).write_bytes(dump_json(config | keys))
     tokenizer = tokenizer_class.from_pretrained(folder)
-    # Loading settles the family's default tokens, and what the template escapes.
+    # Loading settles the family's default tokens.
     defaults = tokenizer.default_special_tokens.keys() - config.get("borrowed_pieces", {}).keys()
     config |= {name: getattr(tokenizer, name) for name in defaults}
     config["added_tokens_decoder"] = tokenizer.describe_added_tokens()
-    if "chat_template" in config:
-        config["chat_template"] = tokenizer.chat_template
+    if chat_format and vocabulary.backend:
+        config["chat_template"] = tokenizer.generate_chat_template()
         config["generated_template_sha256"] = tokenizer.generated_template_sha256
     (folder / CONFIG).write_bytes(dump_json(config | keys))
     generation = {
@@ -120,21 +118,8 @@ def _write_fast_files(
 ) -> dict[str, Any]:
     """Write `tokenizer.json`, and return the config keys that go with it."""
     backend: Any = vocabulary.backend
-    added = backend.get_added_tokens_decoder().values()
     config: dict[str, Any] = {}
     if chat_format:
-        control = {token.content for token in added if token.special} | {*chat_format.named_tokens}
-        spellings = {token.content for token in added}
-        writer = TemplateWriter(
-            chat_format,
-            spellings,
-            control,
-            marks,
-            vocabulary.content_prefix,
-            vocabulary.drops_spaces,
-        )
-        config["chat_template"] = writer.write()
-        config["generated_template_sha256"] = template_digest(config["chat_template"])
         if response_template := write_response_template(chat_format):
             config["response_template"] = response_template
     content = prepare_tokenizer_json(backend, family, chat_format, marks)

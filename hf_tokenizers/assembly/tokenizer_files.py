@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..runtime.plain_text import template_digest
+from ..runtime.tokenization_chat import template_digest
 
 CONFIG = "tokenizer_config.json"
 TOKENIZER_JSON = "tokenizer.json"

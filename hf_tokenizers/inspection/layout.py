@@ -9,7 +9,7 @@ from typing import Any
 
 from ..data.reading import Row, read_row
 from ..loading import load
-from ..runtime.chat_segments import NO_MESSAGE, as_list, as_mapping
+from ..runtime.chat_messages import NO_MESSAGE, as_list, as_mapping
 from ..runtime.tokenization_pulpie import SEP, Chunk
 from ..runtime.vocabulary import IGNORED
 from .spans import Section, SpanReader, count

@@ -1,168 +1,193 @@
-"""Turns to ids and labels. Every route to ids, for one chat or a million, passes through here."""
+"""The steps from messages to ids, in order. One chat or a million, they all pass through here."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from os.path import commonprefix
+from typing import Any, TypeVar
 
-import numpy as np
+from .chat_compiler import Compiler
+from .chat_messages import TRAIN_ON, Conversation, Request, as_list, read_conversation
+from .chat_packing import Chat, Row, encode_rows, fill
+from .chat_probes import Habits
+from .chat_truncation import check_max_length, fit
+from .plain_text import CUT, ESCAPE, ChatError
+from .vocabulary import Vocabulary
 
-from .chat_segments import NO_MESSAGE, Chat, Planner
-from .chat_truncation import fit
-from .plain_text import ChatError
-from .text_encoder import ID_SIZE
-from .vocabulary import IGNORED
-
-
-@dataclass(slots=True)
-class EncodedChats:
-    """Chats laid end to end. Positions count bytes."""
-
-    packed: bytes
-    bounds: list[int]  # Where each chat starts, then the end.
-    switches: list[int]  # Where training starts and stops, in turn.
-
-    @property
-    def ids(self) -> Any:
-        return np.frombuffer(self.packed, np.int32)
-
-    @property
-    def offsets(self) -> Any:
-        return np.array(self.bounds, np.int64) // ID_SIZE
-
-    @property
-    def labels(self) -> Any:
-        return self.keep_trained(self.ids, np.full(len(self.packed) // ID_SIZE, IGNORED, np.int32))
-
-    @property
-    def trained(self) -> Any:
-        return self.labels != IGNORED
-
-    def keep_trained(self, values: Any, blank: Any) -> Any:
-        """Copy `values` into `blank` where tokens are trained. Both are lists, or both arrays."""
-        edges = iter(self.switches)
-        for start, end in zip(edges, edges):  # noqa: B905
-            span = slice(start // ID_SIZE, end // ID_SIZE)
-            blank[span] = values[span]
-        return blank
+Result = TypeVar("Result")
 
 
-def for_each_chat(step: Callable[[Any], Any], chats: list[Any]) -> list[Any]:
+def for_each_chat(
+    step: Callable[..., Result], chats: Sequence[Any], *arguments: Any
+) -> list[Result]:
     """Apply `step` to each, and say which conversation an error is in."""
-    results: list[Any] = []
+    results: list[Result] = []
     try:
         for chat in chats:
-            results.append(step(chat))
+            results.append(step(chat, *arguments))
     except ChatError as error:
         raise (error.at(f"conversation {len(results) + 1}") if chats[1:] else error) from None
     return results
 
 
-class ChatEncoder(Planner):
-    """The steps are `plan`, `encode_bodies`, `fit` if there is a limit, and `assemble`."""
+class ChatEncoder:
+    """`plan` each chat, `encode` them all at once, and `fit` those that are too long."""
 
-    def plan_prompt(
+    def __init__(
         self,
-        messages: Any,
-        add_generation_prompt: bool = True,
-        continue_final_message: bool = False,
-        system: str | None = None,
-        add_thinking: bool = False,
-        modality: str | None = None,
-    ) -> Chat:
-        chat = self.plan(messages, None, system)
-        if continue_final_message:
-            last = chat.turns[-1]
-            chat.turns[-1] = (replace(last[0], tail=b"", separator_size=0), *last[1:])
-        elif add_generation_prompt:
-            chat.cue = self.cue(add_thinking, modality)
-        return chat
-
-    def encode(
-        self, chats: list[Chat], max_length: int | None = None, cut_replies: bool = False
-    ) -> EncodedChats:
-        self.encode_and_fit(chats, max_length, cut_replies)
-        return self.assemble(chats)
-
-    def encode_and_fit(
-        self, chats: list[Chat], max_length: int | None, cut_replies: bool = False
+        templates: Mapping[str, Habits],
+        vocabulary: Vocabulary,
+        encode_codes: Callable[[Any], bytes] | None = None,
     ) -> None:
-        self.encode_bodies(chats)
-        if max_length is not None:
-            for_each_chat(lambda chat: self.fit(chat, max_length, cut_replies), chats)
+        self.vocabulary = vocabulary
+        self.compilers = {n: Compiler(h, vocabulary, encode_codes) for n, h in templates.items()}
+        self.options = frozenset().union(*(each.options for each in self.compilers.values()))
+        for compiler in self.compilers.values():
+            compiler.options = self.options  # One of several named templates may ignore an option.
+        self._usual = self.compilers.get("default")
+        self._for_tools = self.compilers.get("tool_use", self._usual)
 
-    def encode_bodies(self, chats: list[Chat]) -> None:
-        """Encode the text of all the chats in one engine call."""
+    def get_compiler(self, has_tools: bool = False) -> Compiler:
+        """Among named templates, transformers takes `tool_use` for a chat that has tools."""
+        compiler = self._for_tools if has_tools else self._usual
+        if compiler is None:
+            names = ", ".join(self.compilers)
+            raise ValueError(f"none of the chat templates is named default; choose one of {names}")
+        return compiler
+
+    def plan(self, given: Any, request: Request) -> Chat:
+        """Check a conversation and lay it out. Raises `ChatError` if it cannot be encoded."""
+        return self.plan_checked(read_conversation(given, request), request)
+
+    def plan_checked(self, conversation: Conversation, request: Request) -> Chat:
+        if request.train_on is not None and request.train_on not in TRAIN_ON:
+            raise ValueError(f"train_on is {request.train_on!r}; use one of {TRAIN_ON}")
+        compiler = self._usual if conversation.tools is None else None
+        return (compiler or self.get_compiler(conversation.tools is not None)).plan(
+            conversation, request
+        )
+
+    def encode(self, chats: Sequence[Chat]) -> list[Row]:
         engine = self.vocabulary.text_encoder
         # Only a prompt is likely to come again.
-        repeats = len(chats) == 1 and chats[0].train_on is None
-        encode = engine.encode_cached if repeats else engine.encode
-        bodies = [turn[1] for chat in chats for turn in chat.turns]
-        if list in map(type, bodies):
-            runs = [[body] if type(body) is str else body for body in bodies]
-            texts = iter(encode([part for run in runs for part in run if type(part) is not bytes]))
-            encoded = [b"".join(p if type(p) is bytes else next(texts) for p in r) for r in runs]
-        else:
-            encoded = encode(bodies)
-        end = 0
-        for chat in chats:
-            start, end = end, end + len(chat.turns)
-            chat.encoded = encoded[start:end]
+        repeats = len(chats) == 1 and chats[0].request.train_on is None
+        return encode_rows(chats, engine.encode_cached if repeats else engine.encode)
 
-    def fit(self, chat: Chat, max_length: int, cut_replies: bool = False) -> None:
-        fit(self, chat, max_length, cut_replies)
+    def fit(
+        self, row: Row, max_length: int | None, cut_replies: bool = False, keeps_end: bool = False
+    ) -> Row:
+        if max_length is None:
+            return row
+        check_max_length(max_length)
+        return (
+            row
+            if len(row) <= max_length
+            else fit(row, max_length, cut_replies, keeps_end, self._encode_some)
+        )
 
-    def assemble(self, chats: list[Chat]) -> EncodedChats:
-        pieces: list[bytes] = []
-        bounds, position = [0], 0
-        switches: list[int] = []
-        for chat in chats:
-            first_piece, first_switch = len(pieces), len(switches)
-            pieces.append(chat.opening)
-            position += len(chat.opening)
-            for (frame, _, _, trained), body in zip(chat.turns, chat.encoded):  # noqa: B905
-                pieces += (frame.head, body, frame.tail)
-                start = position + len(frame.head)
-                position = start + len(body) + len(frame.tail)
-                if trained:
-                    start += self.measure_lead(frame, body)
-                    switches += (start, position - frame.separator_size)
-            pieces.append(chat.cue)
-            position += len(chat.cue)
-            if chat.train_on == "all":
-                switches[first_switch:] = self._switches_for_all(chat, bounds[-1])
-            if chat.cut_at is not None:
-                position = bounds[-1] + chat.cut_at
-                pieces[first_piece:] = [b"".join(pieces[first_piece:])[: chat.cut_at]]
-                switches[first_switch:] = [min(at, position) for at in switches[first_switch:]]
-            bounds.append(position)
-        return EncodedChats(b"".join(pieces), bounds, switches)
+    def _encode_some(self, row: Row, positions: Sequence[int]) -> Row:
+        chat = row.chat
+        shorter = self.plan_checked(chat.conversation.select(positions), chat.request)
+        return encode_rows([shorter], row.recall(self.vocabulary.text_encoder.encode))[0]
 
-    def list_message_indices(self, chat: Chat) -> list[int]:
-        indices: list[int] = []
-        for size, index, _ in self._list_runs(chat):
-            indices += [index] * (size // ID_SIZE)
-        return indices if chat.cut_at is None else indices[: chat.cut_at // ID_SIZE]
+    def write(self, chat: Chat) -> str:
+        """The chat as text, with an escape in each control string that is to stay text."""
+        shields = self.get_compiler(chat.conversation.tools is not None).shields
+        pieces: list[str] = []
+        run: list[str] = []
+        for part in chat.program.layout.parts:
+            if part.kind in ("token", "cut"):
+                pieces += (shields.cover("".join(run), mark=ESCAPE), part.text or CUT)
+                run = []
+            else:
+                run.append(fill(part, chat.texts))
+        return "".join([*pieces, shields.cover("".join(run), mark=ESCAPE)])
 
-    def _switches_for_all(self, chat: Chat, position: int) -> Iterator[int]:
-        for size, _, trained in self._list_runs(chat):
-            if trained:
-                yield from (position, position + size)
-            position += size
+    def plan_turns(self, given: Any, request: Request) -> list[Chat]:
+        """The fewest chats in which each trained reply follows the history that the model saw."""
+        whole, request = read_conversation(given, request), replace(request, as_sampled=True)
+        if request.train_on == "all":
+            raise ValueError('train_on="all" would train the history again in each row')
+        habits = self.get_compiler(whole.tools is not None).habits
+        replies = [at for at, m in enumerate(whole.messages) if m["role"] in habits.reply_roles]
+        replies = replies[-1:] if request.train_on == "last" else replies
+        trained = [at for at in replies if "weight" not in whole.messages[at]]
+        groups: list[tuple[str, list[int]]] = []  # A row's text, and the replies that it trains.
+        for at in reversed(trained):
+            text = self.spell_as_sampled(whole.select(range(at + 1)), request)
+            group = next((members for longer, members in groups if longer.startswith(text)), None)
+            if group is None:
+                groups.append((text, group := []))
+            group.append(at)
+        chats = []
+        for _, members in reversed(groups):
+            conversation = whole.select(range(members[0] + 1))
+            for at in set(replies).intersection(range(members[0])).difference(members):
+                conversation.messages[at] = {**conversation.messages[at], "weight": 0}
+            chats.append(self.plan_checked(conversation, request))
+        return chats or [self.plan_checked(whole, request)]  # That says why there is nothing.
 
-    def _list_runs(self, chat: Chat) -> Iterator[tuple[int, int, bool]]:
-        """The size, message and weight of each run of ids that belongs to one message."""
-        yield len(chat.opening), NO_MESSAGE, True
-        for position, (turn, body) in enumerate(zip(chat.turns, chat.encoded, strict=True)):
-            frame, _, index, trained = turn
-            size = len(frame.head) + len(body) + len(frame.tail)
-            if chat.folded and position == 0:
-                lead = self.measure_lead(frame, body)
-                prefix = self.vocabulary.encode_constant(frame.lead + chat.folded[1])
-                system = ID_SIZE * self.vocabulary.count_within(body, prefix) - lead
-                yield len(frame.head) + lead, index, trained
-                yield system, chat.folded[2], chat.folded[3]
-                size -= len(frame.head) + lead + system
-            yield size, index, trained
-        yield len(chat.cue), NO_MESSAGE, False
+    def spell(self, chat: Chat, count: int | None = None) -> str:
+        """The first `count` parts as text, in which tokens stand out, for comparing two chats."""
+        parts = chat.program.layout.parts[:count]
+        return "".join(
+            [f"\ud800{p.text}" if p.kind == "token" else str(fill(p, chat.texts)) for p in parts]
+        )
+
+    def spell_as_sampled(self, conversation: Conversation, request: Request) -> str:
+        """A chat through the end of its last reply, as the model saw and generated it."""
+        request = replace(request, ending="closed", train_on=None, mask="sampled", as_sampled=True)
+        chat = self.plan_checked(conversation, request)
+        last = len(conversation.messages) - 1
+        ends = [
+            at + 1
+            for at, part in enumerate(chat.program.layout.parts)
+            if part.message == last and part.sampled
+        ]
+        return self.spell(chat, max(ends, default=None))
+
+    def plan_replies(self, prompt: Any, replies: Mapping[str, Any], request: Request) -> list[Chat]:
+        """One chat for each of several named replies to the same prompt."""
+        request = replace(request, ending="closed", train_on="last", as_sampled=True)
+        row = (
+            prompt if isinstance(prompt, Mapping) and "messages" in prompt else {"messages": prompt}
+        )
+        history, chats = _as_messages(row["messages"], "user"), []
+        for name, given in replies.items():
+            try:
+                if len(reply := _as_messages(given, "assistant")) != 1:
+                    raise ChatError(
+                        "it must be one reply; put earlier turns in the prompt", "bad pair"
+                    )
+                chats.append(chat := self.plan({**row, "messages": history + reply}, request))
+                if chat.program.layout.replies[-1] != len(chat.conversation.messages) - 1:
+                    raise ChatError("it must be a reply, in the assistant's role", "bad pair")
+            except ChatError as error:
+                raise error.at(name) from None
+        return chats
+
+    def fit_replies(self, rows: list[Row], max_length: int | None) -> list[Row]:
+        """Drop the same exchanges from each, as many as the longest needs."""
+        longest = max(rows, key=len)
+        if (fitted := self.fit(longest, max_length)) is longest:
+            return rows
+        kept, indices = set(fitted.chat.conversation.indices), longest.chat.conversation.indices
+        positions = [at for at, index in enumerate(indices) if index in kept]
+        shorter = [self._encode_some(row, positions) for row in rows]
+        return [
+            replace(new, dropped_tokens=len(old) - len(new))
+            for old, new in zip(rows, shorter, strict=True)
+        ]
+
+    def split_replies(self, rows: list[Row]) -> list[list[int]]:
+        """The ids of the shared prompt, then those of each reply through the token that stops it."""
+        ids = [row.list_ids()[: row.trained[-1]] for row in rows]
+        size = min(len(commonprefix(ids)), *(row.trained[0] for row in rows))
+        return [ids[0][:size], *(each[size:] for each in ids)]
+
+
+def _as_messages(given: Any, role: str) -> list[Any]:
+    if isinstance(given, str):
+        return [{"role": role, "content": given}]
+    return [given] if isinstance(given, Mapping) or hasattr(given, "role") else as_list(given)

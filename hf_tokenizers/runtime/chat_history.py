@@ -2,66 +2,179 @@
 
 from __future__ import annotations
 
-from .chat_responses import decode, find_stop
-from .chat_segments import MAX_ROLE_LENGTH, Frame, Planner
-from .text_encoder import unpack
+import re
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+from .chat_encoding import ChatEncoder
+from .chat_messages import NO_MESSAGE, Conversation, Message, Request, read_conversation
+from .chat_packing import Row
+from .chat_probes import KEY, NAME, VALUE, Habits
+from .plain_text import CUT, ESCAPE, ChatError
+from .vocabulary import Vocabulary
+
+_HEADER_IDS = 32  # No header has more.
+_GAP = 4  # At most this many ids lie between the end of one turn and the start of the next.
 
 
-def _read_role(planner: Planner, ids: list[int], header: int) -> str:
-    chat_format, vocabulary = planner.format, planner.vocabulary
-    window = ids[header + 1 : header + 2 + 4 * MAX_ROLE_LENGTH]
-    ends = [chat_format.role_end or chat_format.turn_end, *chat_format.all_stop_tokens]
-    end = find_stop(window, [vocabulary.control_tokens[token] for token in ends])
-    text = decode(vocabulary.token_bytes, ids, header + 1, header + 1 + end)
-    if chat_format.role_end:
-        return text.strip()
-    suffix = decode(vocabulary.token_bytes, unpack(planner.suffix_ids), 0, MAX_ROLE_LENGTH)
-    # A normaliser may have turned the newline after the role into a space.
-    return text.lstrip().partition(chat_format.role_suffix if suffix.strip(" ") else " ")[0]
+class TurnFinder:
+    """Finds the turns of one template in ids."""
+
+    def __init__(self, habits: Habits, vocabulary: Vocabulary, stop_ids: Collection[int]) -> None:
+        self.habits, self._vocabulary, self.stop_ids = habits, vocabulary, frozenset(stop_ids)
+        self.ids = {**vocabulary.control_tokens, **vocabulary.marker_tokens}
+        self._names = {token_id: token.encode() for token, token_id in self.ids.items()}
+        self._openers = self._look_up(habits.openers)
+        self._closers = self._look_up(habits.turn_tokens) - self._openers | self.stop_ids
+        self._structure = self._look_up(habits.written_tokens) - self.stop_ids
+        # A vocabulary may add or drop spaces, so headers are compared without them.
+        self._headers = {
+            role: re.sub(rf"\s|{CUT}|{ESCAPE}", "", text) for role, text in habits.headers.items()
+        }
+
+    def _look_up(self, tokens: Collection[str]) -> frozenset[int]:
+        return frozenset(self.ids[token] for token in tokens if token in self.ids)
+
+    def _read_role(self, ids: list[int], at: int) -> str | None:
+        window = ids[at : at + _HEADER_IDS]
+        pieces = (self._names.get(i) or self._vocabulary.spell(i) for i in window)
+        text = re.sub(r"\s", "", b"".join(pieces).decode(errors="replace"))
+        roles = ("assistant", "prompt", "user", "system")
+        role = next((r for r in roles if (h := self._headers[r]) and text.startswith(h)), None)
+        return "assistant" if role == "prompt" else role
+
+    def refuse_prompt(self, ids: list[int]) -> None:
+        """Raise if `ids` open with a header and go on to a reply's."""
+        # Padding, BOS and -100 stand for no text.
+        texts = (at for at, i in enumerate(ids) if i in self._openers or self._vocabulary.spell(i))
+        first = next(texts, len(ids))
+        opens = first < len(ids) and ids[first] in self._openers
+        if not opens and not (ids and self._names.get(ids[0], b"").decode() == self.habits.opening):
+            return
+        later = (at for at in range(first + 1, len(ids)) if ids[at] in self._openers)
+        if any(self._read_role(ids, at) == "assistant" for at in later):
+            raise ValueError(
+                "these ids begin with the prompt, not the reply; pass prompt_length, the number of "
+                "ids that the model was given"
+            )
+
+    def find_last_role(self, ids: list[int]) -> str:
+        for at in range(len(ids) - 1, -1, -1):
+            if ids[at] in self._openers and not (at == len(ids) - 1 and ids[at] in self.stop_ids):
+                role = self._read_role(ids, at) or "assistant"
+                # A model can sample a turn's start inside its reply. Only after an end is it one.
+                follows_end = not self._closers.isdisjoint(ids[max(0, at - _GAP) : at])
+                if role == "assistant" or follows_end or self._openers.isdisjoint(ids[:at]):
+                    return role
+        return "assistant"
+
+    def find_stop(self, ids: list[int]) -> int | None:
+        """The stop id that ends the last turn, if that turn has one."""
+        stop = None
+        for at in range(len(ids) - 1, -1, -1):
+            if ids[at] in self.stop_ids:
+                stop = at
+            elif ids[at] in self._structure:
+                break
+        return stop
 
 
-def refuse_prompt(planner: Planner, ids: list[int]) -> None:
-    """Raise if `ids` open with a header and go on to a reply's."""
-    turn_start = planner.vocabulary.control_tokens[planner.format.turn_start]
-    if (first := _find_opening_header(planner, ids, turn_start)) is None:
-        return
-    later = (at for at in range(first + 1, len(ids)) if ids[at] == turn_start)
-    if any(_read_role(planner, ids, at) in planner.format.reply_roles for at in later):
-        raise ValueError(
-            "these ids begin with the prompt, not the reply; pass prompt_length, the number of "
-            "ids that the model was given"
+def extend(
+    encoder: ChatEncoder,
+    turns: TurnFinder,
+    ids: list[int],
+    new: Conversation,
+    request: Request,
+    earlier: Any,
+    read_names: Callable[[list[int]], list[str]],
+) -> list[int]:
+    """What to append to `ids`: whatever their last turn lacks, and then the `new` messages.
+
+    The template is run on the `earlier` messages, or on a few that stand in for them."""
+    if earlier is None:
+        before = _make_up_history(turns, ids, new, read_names)
+    else:
+        before = read_conversation(earlier, replace(request, system=None)).messages
+    indices = [NO_MESSAGE] * len(before) + list(new.indices)
+    whole = replace(new, messages=before + new.messages, indices=indices)
+    request = replace(request, mask="sampled", first_new=len(before))
+    (row,) = encoder.encode([encoder.plan_checked(whole, request)])
+    text_end, turn_end = _find_ends(row, len(before) - 1)
+    following = row.list_ids()[text_end:]
+    closing = turn_end - text_end
+    stop = turns.find_stop(ids)
+    if stop is None or before[-1]["role"] not in turns.habits.reply_roles:
+        sizes = range(min(len(following), len(ids), closing + _GAP), 0, -1)
+        ends = (
+            n for n in sizes if ids[-n:] == following[:n] and following[0] in turns.ids.values()
         )
-
-
-def _find_opening_header(planner: Planner, ids: list[int], turn_start: int) -> int | None:
-    table = planner.vocabulary.token_bytes  # Padding, BOS and -100 stand for no text.
-    for at, token_id in enumerate(ids):
-        if token_id == turn_start or table.get(token_id) != b"":
-            return at if token_id == turn_start else None
-    return None
-
-
-def close_turn(planner: Planner, ids: list[int], stop_ids: list[int]) -> tuple[Frame, list[int]]:
-    """The last turn of `ids`, and the ids that it lacks to be complete."""
-    chat_format = planner.format
-    turn_start = planner.vocabulary.control_tokens[chat_format.turn_start]
-    separator = unpack(planner.separator)
-    gap = 1 + len(separator)
-    # A model can sample a turn's start inside its reply. Only after a stop is it a header.
-    starts = (at for at in reversed(range(1, len(ids))) if ids[at] == turn_start)
-    headers = (at for at in starts if any(i in stop_ids for i in ids[max(0, at - gap) : at]))
-    header = next(headers, _find_opening_header(planner, ids, turn_start))
-    role = chat_format.reply_role if header is None else _read_role(planner, ids, header)
-    if role not in (chat_format.roles or ("system", "user")):
-        role = chat_format.reply_role if role in chat_format.reply_roles else "user"
-    frame = planner.frame(role)
-    stop = find_stop(ids, stop_ids, header or 0)
-    if stop == len(ids):
-        return frame, unpack(frame.tail)
+        if size := next(ends, 0):
+            return following[size:]
+        if stop is None:
+            return following
+    end = turns.habits.reply_ends[0]
+    # Where a reply stops at the token that opens the next turn, the model may have chosen another.
+    if end and end.opens_next and following[closing - 1 : closing] != [ids[stop]]:
+        closing -= 1
     rest = ids[stop + 1 :]
-    if rest != separator[: len(rest)]:
+    if rest != following[closing : closing + len(rest)]:
         raise ValueError(
             f"the last turn stops at position {stop}, but {len(rest)} more ids follow; "
             "cut off the padding, or whatever else came after the stop token"
         )
-    return frame, separator[len(rest) :]
+    return following[closing + len(rest) :]
+
+
+def _find_ends(row: Row, message: int) -> tuple[int, int]:
+    """Where a message's text ends, and where the token that ends its turn does."""
+    program = row.chat.program
+    parts = program.layout.parts
+    own = [at for at, part in enumerate(parts) if part.message == message]
+    if not own:
+        raise ChatError("the template leaves out the last turn, so it cannot be extended")
+    text_end = 1 + max((at for at in own if parts[at].slot), default=own[0])
+    tokens = (at for at in range(text_end, len(parts)) if parts[at].kind == "token")
+    turn_end = 1 + max((at for at in own if parts[at].sampled), default=next(tokens, text_end - 1))
+    if "tool_calls" in row.chat.conversation.messages[message]:
+        text_end = turn_end - 1  # The rest of the call is not ours to invent.
+    start, end = row.locate([program.place(at, True) for at in (text_end, turn_end)])
+    return start, end
+
+
+def _make_up_history(
+    turns: TurnFinder,
+    ids: list[int],
+    new: Conversation,
+    read_names: Callable[[list[int]], list[str]],
+) -> list[Message]:
+    question: Message = {"role": "user", "content": "Hi"}
+    answer: Message = {"role": "assistant", "content": "Hello"}
+    if (role := turns.find_last_role(ids)) != "assistant":
+        return [{"role": role, "content": "Hi"}]
+    count = next(
+        (at for at, m in enumerate(new.messages) if m["role"] != "tool"), len(new.messages)
+    )
+    results, habits = new.messages[:count], turns.habits
+    if not results:
+        return [question, answer]
+    names = [result.get("name") for result in results]
+    if habits.names_results and not all(names):
+        names = list(read_names(ids))
+        if len(names) != count:
+            raise ChatError(
+                "this template writes the tool's name with each result; give its `name`"
+            )
+
+    def call(name: str | None, call_id: str | None) -> Any:
+        function = {"name": name or NAME, "arguments": {KEY: VALUE}}
+        return {"type": "function", "function": function} | ({"id": call_id} if call_id else {})
+
+    messages = [question]
+    for number in range(ids.count(turns.ids.get(habits.result_counter or "", -1))):
+        messages.append({"role": "assistant", "tool_calls": [call(None, f"zq{number:07}")]})
+        messages.append({"role": "tool", "content": "Yes", "tool_call_id": f"zq{number:07}"})
+    calls = [
+        call(name, result.get("tool_call_id")) for name, result in zip(names, results, strict=True)
+    ]
+    return [*messages, {"role": "assistant", "tool_calls": calls}]

@@ -1,34 +1,18 @@
-"""Fitting an encoded chat into a limit by dropping whole exchanges."""
+"""Fitting a chat into a limit by dropping whole exchanges, and laying out again what is left."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from itertools import accumulate
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from numbers import Integral
 
-from .chat_segments import Chat, Planner, fold
+from .chat_messages import SYSTEM_ROLES
+from .chat_packing import Row, Selection
 from .plain_text import ChatError
-from .text_encoder import ID_SIZE
 
-# Folded system text merges with its neighbours, so its cost alone is right to a few tokens only.
-FOLD_SLACK = 8 * ID_SIZE
-
-
-def fit(planner: Planner, chat: Chat, max_length: int, cut_replies: bool) -> None:
-    """A prompt, or a chat trained on its last reply, keeps its end. Others keep their start."""
-    check_max_length(max_length)
-    limit, ends = max_length * ID_SIZE, _measure(chat)
-    if ends[-1] <= limit:
-        return
-    if chat.train_on == "last":
-        _keep(chat, 1 + max(at for at, turn in enumerate(chat.turns) if turn[3]))
-    if chat.train_on in (None, "last"):
-        _drop_oldest(planner, chat, limit)
-        if (needed := _measure(chat)[-1]) > limit and not cut_replies:
-            raise _too_long("the system text and the last exchange", needed, max_length)
-    if chat.train_on is not None:
-        _drop_newest(planner, chat, max_length, cut_replies)
-    chat.dropped_tokens = (ends[-1] - (chat.cut_at or _measure(chat)[-1])) // ID_SIZE
+Encode = Callable[[Row, Sequence[int]], Row]  # Encodes the messages at these positions of a row.
 
 
 def check_max_length(max_length: int) -> None:
@@ -36,74 +20,75 @@ def check_max_length(max_length: int) -> None:
         raise ValueError(f"max_length must be a positive integer, not {max_length!r}")
 
 
-def _measure(chat: Chat) -> list[int]:
-    """The chat's size in bytes with no turn, with one, and so on."""
-    sizes = (
-        len(turn[0].head) + len(body) + len(turn[0].tail)
-        for turn, body in zip(chat.turns, chat.encoded, strict=True)
-    )
-    return list(accumulate(sizes, initial=len(chat.opening) + len(chat.cue)))
+def fit(row: Row, max_length: int, cut_replies: bool, keeps_end: bool, encode: Encode) -> Row:
+    """A prompt, or a chat trained on its last reply, keeps its end. Others keep their start."""
+    fitted, train_on = row, row.chat.request.train_on
+    is_finished = row.chat.request.ending == "closed" and row.chat.program.layout.replies
+    if train_on is None and is_finished and not keeps_end:
+        train_on = "assistant"  # A finished chat is cut as training data is.
+    if train_on == "last" and (count := row.chat.program.layout.replies[-1] + 1) < _count(row):
+        fitted = encode(row, range(count))
+    if train_on in (None, "last"):
+        fitted = _drop_oldest(fitted, max_length, encode)
+        if len(fitted) > max_length and not cut_replies:
+            raise _too_long("the system text and the last exchange", len(fitted), max_length)
+    if len(fitted) > max_length:
+        is_cut = cut_replies and _is_inside_reply(fitted, max_length)
+        fitted = fitted.cut(max_length) if is_cut else _drop_newest(fitted, max_length, encode)
+    return replace(fitted, dropped_tokens=len(row) - len(fitted))
 
 
-def _find_exchanges(chat: Chat) -> list[int]:
+def _count(row: Row) -> int:
+    return len(row.chat.conversation.messages)
+
+
+def _find_exchanges(row: Row) -> list[int]:
     """Where each exchange but the first starts: after a reply, unless a tool is answering it."""
-    frames = [turn[0] for turn in chat.turns]
-    return [
-        at
-        for at in range(1, len(frames))
-        if frames[at - 1].is_reply and not frames[at].is_reply and frames[at].role != "tool"
-    ]
+    messages, replies = row.chat.conversation.messages, set(row.chat.program.layout.replies)
+    following = (at + 1 for at in sorted(replies) if at + 1 not in replies)
+    return [at for at in following if at < len(messages) and messages[at]["role"] != "tool"]
 
 
-def _keep(chat: Chat, count: int) -> None:
-    chat.turns, chat.encoded = chat.turns[:count], chat.encoded[:count]
+def _drop_oldest(row: Row, max_length: int, encode: Encode) -> Row:
+    starts, messages = _find_exchanges(row), row.chat.conversation.messages
+    if len(row) <= max_length or not starts:
+        return row
+
+    @cache
+    def keep_from(start: int) -> Row:
+        system = [at for at in range(start) if messages[at]["role"] in SYSTEM_ROLES]
+        return encode(row, [*system, *range(start, len(messages))])
+
+    first = bisect_left(
+        starts, True, hi=len(starts) - 1, key=lambda s: len(keep_from(s)) <= max_length
+    )
+    return keep_from(starts[first])
 
 
-def _drop_oldest(planner: Planner, chat: Chat, limit: int) -> None:
-    turns, encoded, ends = chat.turns, list(chat.encoded), _measure(chat)
-    starts = _find_exchanges(chat)
-    if ends[-1] <= limit or not starts:
-        return
-    is_system = [turn[0].role == "system" for turn in turns]
-    droppable = (0 if is_system[at] else ends[at + 1] - ends[at] for at in range(len(turns)))
-    saved = list(accumulate(droppable, initial=0))
-    encode = planner.vocabulary.encode_constant
-    least_for_fold = len(encode(chat.folded[1])) - FOLD_SLACK if chat.folded else 0
-    for start in starts:
-        size = ends[-1] - saved[start]
-        if size + least_for_fold > limit and start != starts[-1]:
-            continue
-        if chat.folded:
-            turns[start] = fold(chat.folded, turns[start])
-            unfolded, encoded[start] = encoded[start], encode(turns[start][1])
-            size += len(encoded[start]) - len(unfolded)
-        if size <= limit:
-            break
-    kept = [at for at in range(len(turns)) if at >= start or is_system[at]]
-    chat.turns, chat.encoded = [turns[at] for at in kept], [encoded[at] for at in kept]
+def _drop_newest(row: Row, max_length: int, encode: Encode) -> Row:
+    chat = row.chat
+    layout = chat.program.layout
+    first_trained = (
+        max(0, layout.parts[chat.edges[0].part].message) if chat.edges else layout.replies[0]
+    )
+    counts = [count for count in _find_exchanges(row) if count > first_trained]
+    keep = cache(lambda count: encode(row, range(count)))
+    fitting = bisect_left(counts, True, key=lambda count: len(keep(count)) > max_length)
+    if not fitting:
+        needed = len(keep(counts[0]) if counts else row)
+        raise _too_long("the turns to the end of the first trained exchange", needed, max_length)
+    return keep(counts[fitting - 1])
 
 
-def _drop_newest(planner: Planner, chat: Chat, max_length: int, cut_replies: bool) -> None:
-    limit, ends = max_length * ID_SIZE, _measure(chat)
-    whole_turns = bisect_right(ends, limit) - 1
-    if cut_replies and 0 <= whole_turns < len(chat.turns):
-        frame, _, _, trained = chat.turns[whole_turns]
-        header = len(frame.head) + planner.measure_lead(frame, chat.encoded[whole_turns])
-        if trained and frame.is_reply and ends[whole_turns] + header < limit:
-            _keep(chat, whole_turns + 1)
-            chat.cut_at = limit
-            return
-    first_trained = next(at for at, turn in enumerate(chat.turns) if turn[3])
-    counts = [count for count in (*_find_exchanges(chat), len(chat.turns)) if count > first_trained]
-    if counts[0] > whole_turns:
-        what = "the turns to the end of the first trained exchange"
-        raise _too_long(what, ends[counts[0]], max_length)
-    _keep(chat, counts[bisect_right(counts, whole_turns) - 1])
+def _is_inside_reply(row: Row, position: int) -> bool:
+    def encloses(edges: list[int]) -> bool:
+        return bisect_left(edges, position) % 2 == 1
+
+    return encloses(row.trained) and encloses(row.locate(row.chat.program.list_edges(Selection())))
 
 
 def _too_long(what: str, needed: int, max_length: int) -> ChatError:
     return ChatError(
-        f"{what} need {needed // ID_SIZE} tokens, but max_length is {max_length}; "
-        "raise it, or shorten the text",
+        f"{what} need {needed} tokens, but max_length is {max_length}; raise it, or shorten the text",
         "too long",
     )

@@ -38,6 +38,9 @@ PROBE = (
 # As JSON, the part of many word patterns that backtracks until `tokenizers` panics on ten million
 # spaces, and a look-ahead that changes no match but prevents that.
 _LINE_ENDS, _GUARD = r"\\s*[\\r\\n]+", r"(?=[^\\S\\r\\n]*+[\\r\\n])"
+# As JSON, the setting that puts a space before the first text of a chat alone. Our calls start after
+# a token, so they are given none.
+FIRST_ONLY, _NEVER = '"prepend_scheme": "first"', '"prepend_scheme": "never"'
 
 
 def pack(ids: Iterable[int]) -> bytes:
@@ -126,24 +129,49 @@ def describe(step: Any) -> Any:
     return None if step is None else json.loads(step.__getstate__())
 
 
+def share_model(backend: Tokenizer, pipeline: str, reserved: Collection[str]) -> Tokenizer:
+    """Another pipeline, given as JSON, around the same model object, which costs no second copy."""
+    empty = {"model": {"type": "BPE", "vocab": {}, "merges": []}}
+    private = Tokenizer.from_str(json.dumps(json.loads(pipeline) | empty))
+    private.model = backend.model
+    exact = {"special": True, "normalized": False}
+    # All are added, in order, since leaving one out would renumber those after it.
+    private.add_tokens(
+        [
+            AddedToken(
+                **token.__getstate__()
+                | (exact if token.content in reserved else {"special": False})
+            )
+            for _, token in sorted(backend.get_added_tokens_decoder().items())
+        ]
+    )
+    return private
+
+
+def open_mark_reader(backend: Tokenizer, reserved: Collection[str]) -> Tokenizer:
+    """The same pipeline, which first deletes each ESCAPE and splits at each CUT."""
+    delete = {"type": "Replace", "pattern": {"String": ESCAPE}, "content": ""}
+    split = {"type": "Split", "pattern": {"String": CUT}, "behavior": "Removed", "invert": False}
+    normalizers = [delete, without_mark_steps(describe(backend.normalizer))]
+    splitters = [split, without_mark_steps(describe(backend.pre_tokenizer))]
+    steps = {
+        "normalizer": {"type": "Sequence", "normalizers": list(filter(None, normalizers))},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": list(filter(None, splitters))},
+        "post_processor": describe(backend.post_processor),
+    }
+    return share_model(backend, json.dumps(steps), reserved)
+
+
 def open_text_encoder(
     backend: Tokenizer, added: Mapping[int, AddedToken], reserved: Collection[str]
 ) -> TextEncoder:
     """An encoder on a private pipeline: callers' truncation and padding stick to the shared one."""
-    pipeline = {
+    steps = {
         "normalizer": without_mark_steps(describe(backend.normalizer)),
         "pre_tokenizer": without_mark_steps(describe(backend.pre_tokenizer)),
-        "model": {"type": "BPE", "vocab": {}, "merges": []},
     }
-    private = Tokenizer.from_str(json.dumps(pipeline).replace(_LINE_ENDS, _GUARD + _LINE_ENDS))
-    private.model = backend.model  # Shared, not copied.
-    # All are added, in order, since leaving one out would renumber those after it.
-    private.add_tokens(
-        [
-            AddedToken(**{**token.__getstate__(), "special": token.content in reserved})
-            for _, token in sorted(added.items())
-        ]
-    )
+    pipeline = json.dumps(steps).replace(_LINE_ENDS, _GUARD + _LINE_ENDS)
+    private = share_model(backend, pipeline.replace(FIRST_ONLY, _NEVER), reserved)
     private.encode_special_tokens = True
 
     def encode(texts: list[str]) -> list[bytes]:

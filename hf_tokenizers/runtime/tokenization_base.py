@@ -7,12 +7,15 @@ import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
+from tokenizers import Tokenizer
 from transformers import AddedToken, PreTrainedTokenizerFast
 from transformers.dynamic_module_utils import get_relative_import_files
 
+from .plain_text import CUT, ESCAPE
+from .text_encoder import describe, open_mark_reader
 from .vocabulary import Vocabulary, open_vocabulary
 
 if TYPE_CHECKING:
@@ -24,6 +27,15 @@ else:
 _VOCABULARIES: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
 # Keys that describe one load on one machine, or that only one version of transformers can read.
 _UNPORTABLE = ("backend", "is_local", "local_files_only", "tokenizer_file", "vocab_file")
+_FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+SENTENCEPIECE_FILE = "tokenizer.model"  # llama.cpp's converter looks for no other name.
+
+
+class Reserved(NamedTuple):
+    """The tokens that text does not simply match, each with its id."""
+
+    control: dict[str, int]
+    markers: dict[str, int]
 
 
 class FamilyMixin(Host):
@@ -55,11 +67,19 @@ class FamilyMixin(Host):
             _VOCABULARIES[self] = vocabulary
         return vocabulary
 
-    def _list_reserved(self) -> tuple[dict[str, int], dict[str, int]]:
-        """The control tokens, and the reasoning markers that have ids."""
+    def _forget_vocabulary(self, only_compiled: bool = False) -> None:
+        if not only_compiled:
+            _VOCABULARIES.pop(self, None)
+        elif self in _VOCABULARIES:
+            _VOCABULARIES[self].compiled.clear()
+
+    def _list_special(self) -> dict[str, int]:
         added = self.added_tokens_decoder.items()
         special = {token.content: token_id for token_id, token in added if token.special}
-        return special | self._require_tokens(self._name_control_tokens()), {}
+        return special | self._require_tokens(self._name_control_tokens())
+
+    def _list_reserved(self) -> Reserved:
+        return Reserved(self._list_special(), {})
 
     def _require_tokens(self, tokens: Iterable[str]) -> dict[str, int]:
         ids = {}
@@ -81,7 +101,7 @@ class FamilyMixin(Host):
                 for token in new_tokens
             ]
         count = super()._add_tokens(new_tokens, special_tokens=special_tokens)
-        _VOCABULARIES.pop(self, None)
+        self._forget_vocabulary()
         return count
 
     def _prepare_token(self, token: Any, special: bool) -> Any:
@@ -105,9 +125,8 @@ class FamilyMixin(Host):
         return False
 
     def describe_added_tokens(self) -> dict[str, Any]:
-        return {
-            str(i): token.__getstate__() for i, token in sorted(self.added_tokens_decoder.items())
-        }
+        added = sorted(self.added_tokens_decoder.items())
+        return {str(i): {flag: getattr(token, flag) for flag in _FLAGS} for i, token in added}
 
     @classmethod
     def describe_code(cls, has_tokenizer_json: bool) -> tuple[dict[str, Any], list[Path]]:
@@ -149,19 +168,25 @@ class FamilyMixin(Host):
         if self._is_generated(self.chat_template):
             config["chat_template"] = self.chat_template  # JavaScript looks nowhere else.
         # A pad token may be a piece such as "!". Loading would make it special, and change ids.
-        special = {token.content for token in self.added_tokens_decoder.values() if token.special}
+        special = self._list_special() | self._list_reserved().control
         for name, token in self.special_tokens_map.items():
             if isinstance(token, str) and token not in special:
                 config.pop(name, None)
                 config.setdefault("borrowed_pieces", {})[name] = token
         config["model_input_names"] = self.model_input_names
         config["added_tokens_decoder"] = self.describe_added_tokens()
-        config_file.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        config_file.write_bytes(f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode())
         copies = [str(shutil.copyfile(file, Path(save_directory, file.name))) for file in code]
         return (*(name for name in saved if Path(name).exists()), *copies)
 
 
 class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # Held in memory, so that a save is whole even after the source folder is gone.
+        file = Path(kwargs.get("vocab_file") or "")
+        self._sentencepiece = file.read_bytes() if file.name == SENTENCEPIECE_FILE else None
+        super().__init__(*args, **kwargs)
+
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> Any:
         # Otherwise transformers 5 drops the merges and normaliser of any class with an __init__.
@@ -170,5 +195,55 @@ class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
     def _find_token(self, token: str) -> int | None:
         return self.backend_tokenizer.token_to_id(token)
 
+    def _get_pipeline(self) -> Tokenizer:
+        """The backend, or a copy where a server has swapped it for another engine's stand-in."""
+        backend = self.backend_tokenizer
+        return backend if isinstance(backend, Tokenizer) else Tokenizer.from_str(backend.to_str())
+
     def _open_vocabulary(self, control: dict[str, int], markers: dict[str, int]) -> Vocabulary:
-        return open_vocabulary(self.backend_tokenizer, control, markers)
+        return open_vocabulary(self._get_pipeline(), control, markers)
+
+    def _reads_marks(self) -> bool:
+        return ESCAPE in json.dumps(describe(self._get_pipeline().normalizer), ensure_ascii=False)
+
+    def _encode_plus(self, *args: Any, **kwargs: Any) -> Any:
+        return super(FastBackend, self._reading_marks(args, kwargs))._encode_plus(*args, **kwargs)
+
+    def _batch_encode_plus(self, *args: Any, **kwargs: Any) -> Any:  # transformers 4 alone.
+        return super(FastBackend, self._reading_marks(args, kwargs))._batch_encode_plus(
+            *args, **kwargs
+        )
+
+    def _reading_marks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For text that we rendered with marks in it: a twin whose backend knows them. Our own
+        backend stays the vendor's, so that it is saved unchanged."""
+        if self._is_generated(self.chat_template) or not _holds_mark([*args, *kwargs.values()]):
+            return self
+        compiled = self.vocabulary.compiled
+        if "mark reader" not in compiled:
+            compiled["mark reader"] = open_mark_reader(
+                self._get_pipeline(), self.vocabulary.packed_tokens
+            )
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _tokenizer=compiled["mark reader"])
+        _VOCABULARIES[twin] = self.vocabulary
+        return twin
+
+    def _save_pretrained(
+        self, save_directory: Any, file_names: tuple[str, ...], *args: Any, **kwargs: Any
+    ) -> tuple[str, ...]:
+        # The last call's settings stick to the backend, and would be saved as the file's own.
+        self.backend_tokenizer.no_truncation()
+        self.backend_tokenizer.no_padding()
+        if self._sentencepiece:
+            prefix = kwargs.get("filename_prefix")
+            file = Path(save_directory, f"{prefix}-" * bool(prefix) + SENTENCEPIECE_FILE)
+            file.write_bytes(self._sentencepiece)
+            file_names += (str(file),)
+        return super()._save_pretrained(save_directory, file_names, *args, **kwargs)
+
+
+def _holds_mark(value: Any) -> bool:
+    if isinstance(value, str):
+        return ESCAPE[0] in value and (ESCAPE in value or CUT in value)
+    return isinstance(value, (list, tuple)) and any(map(_holds_mark, value))

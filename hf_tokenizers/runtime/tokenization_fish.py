@@ -10,23 +10,40 @@ from typing import Any, ClassVar
 import numpy as np
 
 # transformers 4 copies only the files that this one imports itself.
-from .chat_batches import build_batch  # noqa: F401
-from .chat_encoding import ChatEncoder  # noqa: F401
+from .chat_batches import Output  # noqa: F401
+from .chat_compiler import Cache  # noqa: F401
+from .chat_encoding import for_each_chat  # noqa: F401
 from .chat_format import ChatFormat
-from .chat_history import close_turn  # noqa: F401
-from .chat_responses import decode  # noqa: F401
-from .chat_segments import NO_MESSAGE, Chat, as_mapping
-from .chat_truncation import fit  # noqa: F401
+from .chat_history import TurnFinder  # noqa: F401
+from .chat_layout import Part  # noqa: F401
+from .chat_messages import name_message
+from .chat_methods import make_request
+from .chat_packing import Chat, join_rows
+from .chat_placeholders import Edit  # noqa: F401
+from .chat_probes import ContentForms  # noqa: F401
+from .chat_rendering import Renderer  # noqa: F401
+from .chat_responses import for_each_row  # noqa: F401
+from .chat_sandbox import restore_marks  # noqa: F401
+from .chat_shields import Marked  # noqa: F401
+from .chat_spans import Span  # noqa: F401
+from .chat_stand_ins import Origin  # noqa: F401
+from .chat_truncation import check_max_length  # noqa: F401
+from .format_publishing import PublishedWriter  # noqa: F401
+from .format_template import quote  # noqa: F401
 from .plain_text import ChatError
+from .reply_methods import ReplyMixin  # noqa: F401
+from .template_host import TemplateMixin  # noqa: F401
 from .text_encoder import unpack
 from .tokenization_base import FastBackend
-from .tokenization_chat import ChatMixin
+from .tokenization_chat import FormatMixin
 from .vocabulary import IGNORED
 
 SPEAK = "convert the provided text to speech"
+# Text spells these around a pronunciation, so they match in it like any added word.
+PHONEME_TOKENS = ("<|phoneme_start|>", "<|phoneme_end|>")
 
 
-class FishTokenizerFast(ChatMixin, FastBackend):
+class FishTokenizerFast(FormatMixin, FastBackend):
     family = "fish"
     default_format = ChatFormat(
         turn_start="<|im_start|>",
@@ -122,32 +139,32 @@ class FishTokenizerFast(ChatMixin, FastBackend):
         """The model's input, shape (codebooks + 1, length), or that and its unshifted labels.
 
         By default it ends with the generation prompt, unless labels are asked for."""
-        encoder = self.chat_encoder
-        chat = encoder.plan(messages, train_on if return_labels else None)
-        if (not return_labels) if add_generation_prompt is None else add_generation_prompt:
-            chat.cue = encoder.cue(modality=modality)
-        encoded = encoder.encode([chat], max_length)
-        audio = self._is_audio(encoded.ids)
-        matrix = np.zeros((self.num_codebooks + 1, len(audio)), np.int64)
-        matrix[0], matrix[1:, audio] = encoded.ids, self.collect_codes(chat)
+        prompts = (not return_labels) if add_generation_prompt is None else add_generation_prompt
+        ending, encoder = "prompt" if prompts else "closed", self.chat_encoder
+        request = make_request(ending, train_on if return_labels else None, modality=modality)
+        (row,) = encoder.encode([encoder.plan(messages, request)])
+        row = encoder.fit(row, max_length, keeps_end=True)
+        ids, id_labels, _ = join_rows([row])
+        audio = self._is_audio(ids)
+        matrix = np.zeros((self.num_codebooks + 1, len(ids)), np.int64)
+        matrix[0], matrix[1:, audio] = ids, self.collect_codes(row.chat)
         if not return_labels:
             return matrix
-        labels = np.where(encoded.trained & audio, matrix, IGNORED)
-        labels[0] = encoded.labels
+        labels = np.where((id_labels != IGNORED) & audio, matrix, IGNORED)
+        labels[0] = id_labels
         return matrix, labels
 
     def collect_codes(self, chat: Chat) -> Any:
-        """Every codebook of the audio in a planned chat's turns, joined in time."""
-        spans = [np.zeros((self.num_codebooks, 0), np.int64)]
-        for _, body, index, _ in chat.turns:
-            if isinstance(body, list) and index != NO_MESSAGE:
-                parts = as_mapping(chat.messages[index])["content"]
+        """Every codebook of the audio in a planned chat, joined in time."""
+        spans, conversation = [np.zeros((self.num_codebooks, 0), np.int64)], chat.conversation
+        for message, index in zip(conversation.messages, conversation.indices, strict=True):
+            if isinstance(parts := message.get("content"), list):
                 try:
                     spans += [
                         self._check_codes(p["codes"], True) for p in parts if p["type"] == "codes"
                     ]
                 except ChatError as error:
-                    raise error.at(f"message {index + 1}") from None
+                    raise error.at(name_message(index)) from None
         return np.concatenate(spans, axis=1)
 
     def decode_codes(self, generated: Any, *, prompt_length: int | None = None) -> Any:
@@ -188,6 +205,9 @@ class FishTokenizerFast(ChatMixin, FastBackend):
         # A bound method would keep this tokenizer alive from its own cache.
         tokenizer = weakref.proxy(self)
         return lambda codes: tokenizer._encode_codes(codes)
+
+    def _list_special(self) -> dict[str, int]:
+        return {t: i for t, i in super()._list_special().items() if t not in PHONEME_TOKENS}
 
     def _name_semantic_tokens(self) -> list[str]:
         return [f"<|semantic:{code}|>" for code in range(self.semantic_count)]

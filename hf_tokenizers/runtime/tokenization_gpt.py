@@ -13,17 +13,32 @@ from tokenizers import Tokenizer
 from transformers import AddedToken, PreTrainedTokenizer
 
 # transformers 4 copies only the files that this one imports itself.
-from .chat_batches import build_batch  # noqa: F401
-from .chat_encoding import ChatEncoder  # noqa: F401
+from .chat_batches import Output  # noqa: F401
+from .chat_compiler import Cache  # noqa: F401
+from .chat_encoding import for_each_chat  # noqa: F401
 from .chat_format import ChatFormat
-from .chat_history import close_turn  # noqa: F401
-from .chat_responses import decode  # noqa: F401
-from .chat_segments import Chat  # noqa: F401
-from .chat_truncation import fit  # noqa: F401
+from .chat_history import TurnFinder  # noqa: F401
+from .chat_layout import Part  # noqa: F401
+from .chat_messages import Function  # noqa: F401
+from .chat_methods import make_request  # noqa: F401
+from .chat_packing import Call  # noqa: F401
+from .chat_placeholders import Edit  # noqa: F401
+from .chat_probes import ContentForms  # noqa: F401
+from .chat_rendering import Renderer  # noqa: F401
+from .chat_responses import for_each_row  # noqa: F401
+from .chat_sandbox import restore_marks  # noqa: F401
+from .chat_shields import Marked  # noqa: F401
+from .chat_spans import Span  # noqa: F401
+from .chat_stand_ins import Origin  # noqa: F401
+from .chat_truncation import check_max_length  # noqa: F401
+from .format_publishing import PublishedWriter  # noqa: F401
+from .format_template import quote  # noqa: F401
 from .plain_text import ESCAPE
+from .reply_methods import ReplyMixin  # noqa: F401
+from .template_host import TemplateMixin  # noqa: F401
 from .text_encoder import TextEncoder, pack
-from .tokenization_base import FastBackend
-from .tokenization_chat import ChatMixin
+from .tokenization_base import SENTENCEPIECE_FILE, FastBackend
+from .tokenization_chat import FormatMixin
 from .vocabulary import TokenBytes, Vocabulary, piece_bytes
 
 MODEL_FILE = "sentencepiece.model"
@@ -42,7 +57,7 @@ def open_model(model: bytes, control_pieces: Collection[str] = ()) -> Any:
     return import_module("sentencepiece").SentencePieceProcessor(model_proto=model)
 
 
-class GPTMixin(ChatMixin):
+class GPTMixin(FormatMixin):
     family = "gpt"
     vocab_files_names = VOCAB_FILES
     default_format = ChatFormat(
@@ -65,12 +80,17 @@ class GPTMixin(ChatMixin):
     ) -> None:
         self.im_start_id, self.im_end_id = im_start_id, im_end_id
         # Held in memory, so that a save is whole even after the source folder is gone.
-        self._files = {MODEL_FILE: Path(vocab_file).read_bytes()} if vocab_file else {}
+        names = (MODEL_FILE, SENTENCEPIECE_FILE)
+        self._files = dict.fromkeys(names, Path(vocab_file).read_bytes()) if vocab_file else {}
         self._read_files(kwargs)
         super().__init__(im_start_id=im_start_id, im_end_id=im_end_id, **kwargs)
 
     def _read_files(self, kwargs: dict[str, Any]) -> None:
         pass
+
+    def _describe_pipeline(self) -> dict[str, Any]:
+        drops_spaces = self._normalize("a  a") == self._normalize("a a")
+        return super()._describe_pipeline() | {"content_prefix": " ", "drops_spaces": drops_spaces}
 
     def _matches_as_written(self, token: str) -> bool:
         return True  # The normaliser would put its dummy prefix in front of the token's spelling.
@@ -100,6 +120,9 @@ class GPTMixin(ChatMixin):
 
 
 class GPTTokenizerFast(GPTMixin, FastBackend):
+    def _normalize(self, text: str) -> str:
+        return self._get_pipeline().normalizer.normalize_str(text)
+
     def _save_pretrained(
         self, save_directory: Any, file_names: tuple[str, ...], *args: Any, **kwargs: Any
     ) -> tuple[str, ...]:
@@ -125,6 +148,12 @@ class GPTTokenizer(GPTMixin, PreTrainedTokenizer):
         for piece in self._control_pieces:
             token = AddedToken(piece, special=True, normalized=False)
             added.setdefault(model.piece_to_id(piece), token)
+
+    def _normalize(self, text: str) -> str:
+        return self.sp_model.normalize(text)
+
+    def _reads_marks(self) -> bool:
+        return ESCAPE.encode() in self._files.get("tokenizer.json", b"")
 
     @property
     def vocab_size(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn
 
+# transformers 4 copies only the files that this one imports itself.
 from .chat_responses import decode, find_stop, for_each_row
 from .plain_text import (
     FOREIGN_KEYS,
@@ -17,7 +18,7 @@ from .plain_text import (
 )
 from .text_encoder import ID_SIZE, unpack
 from .tokenization_base import FastBackend
-from .vocabulary import Vocabulary  # noqa: F401  (transformers 4 copies direct imports only)
+from .vocabulary import piece_bytes  # noqa: F401
 
 BOS, SEP, EOS = "<|begin_of_text|>", "<|sep|>", "<|end_of_text|>"
 

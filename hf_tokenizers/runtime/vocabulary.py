@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tokenizers import Tokenizer
 
-from .text_encoder import TextEncoder, describe, open_text_encoder, unpack
+from .text_encoder import FIRST_ONLY, TextEncoder, describe, open_text_encoder, pack, unpack
 
 IGNORED = -100
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -45,13 +46,22 @@ class TokenBytes(dict[int, bytes]):
 @dataclass
 class Vocabulary:
     control_tokens: Mapping[str, int]
-    marker_tokens: Mapping[str, int]  # Reasoning markers that have ids: text to a reader.
+    marker_tokens: Mapping[str, int]  # Such as <think>: ids in a reply, and text to a reader.
     text_encoder: TextEncoder
     token_bytes: TokenBytes
+    strips_left: frozenset[str] = frozenset()  # Tokens that swallow the whitespace before them,
+    strips_right: frozenset[str] = frozenset()  # and after them.
+    first_prefix: str = ""  # What the pre-tokenizer puts before the very first text of a chat.
+    conditional: frozenset[str] = (
+        frozenset()
+    )  # Tokens that do not always match as they are spelled.
     # Whatever is compiled from this vocabulary, so that it all goes when tokens are added.
-    compiled: dict[str, Any] = field(default_factory=dict)
+    compiled: dict[Any, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        reserved = {**self.control_tokens, **self.marker_tokens}
+        self.packed_tokens = {token: pack([token_id]) for token, token_id in reserved.items()}
+        self.adjusts_calls = bool(self.strips_left or self.strips_right or self.first_prefix)
         self.token_bytes.update(dict.fromkeys([IGNORED, *self.control_tokens.values()], b""))
         self.token_bytes.update({i: marker.encode() for marker, i in self.marker_tokens.items()})
 
@@ -64,15 +74,19 @@ class Vocabulary:
         ids = unpack(self.encode_constant(f"{token}\n{token} {token}"))
         return token_id in ids and token_id not in unknown
 
-    def count_within(self, ids: bytes, prefix: bytes) -> int:
-        """How many leading `ids` lie wholly inside the text that `prefix` encodes."""
-        if ids.startswith(prefix):
-            return len(unpack(prefix))
-        room = sum(len(self.token_bytes[token_id]) for token_id in unpack(prefix))
-        for count, token_id in enumerate(memoryview(ids).cast("i")):
-            if (room := room - len(self.token_bytes[token_id])) < 0:
-                return count
-        return len(unpack(ids))
+    def spell(self, token_id: int) -> bytes:
+        """An id's text, which is U+FFFD for one that a model can sample but the vocabulary lacks."""
+        try:
+            return self.token_bytes[token_id]
+        except KeyError:
+            return "\ufffd".encode()
+
+    def check_matching(self, tokens: Collection[str]) -> None:
+        for token in sorted(self.conditional.intersection(tokens)):
+            raise ValueError(
+                f"the template writes {token!r}, which this vocabulary matches only beside certain "
+                "text; set its `normalized` and `single_word` to false in tokenizer.json"
+            )
 
 
 def open_vocabulary(
@@ -102,7 +116,22 @@ def open_vocabulary(
 
     reserved = {**control, **markers}
     encoder = open_text_encoder(backend, added, reserved)
-    vocabulary = Vocabulary(control, markers, encoder, TokenBytes(look_up))
+    tokens = [token for token in added.values() if token.content in reserved]
+    normalize = backend.normalizer.normalize_str if backend.normalizer else str
+    vocabulary = Vocabulary(
+        control,
+        markers,
+        encoder,
+        TokenBytes(look_up),
+        frozenset(token.content for token in tokens if token.lstrip),
+        frozenset(token.content for token in tokens if token.rstrip),
+        " " if FIRST_ONLY in json.dumps(describe(backend.pre_tokenizer)) else "",
+        frozenset(
+            token.content
+            for token in tokens
+            if token.single_word or (token.normalized and normalize(token.content) != token.content)
+        ),
+    )
     for token, token_id in reserved.items():
         if model.id_to_token(token_id) and vocabulary.spells(token, token_id):
             raise ValueError(

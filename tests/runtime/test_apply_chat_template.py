@@ -49,22 +49,30 @@ def test_tokenizer_options_cannot_change_the_ids(tokenizer, oracle):
         assert result["input_ids"] == oracle.build(CHAT)
 
 
-def test_another_template_goes_to_transformers(tokenizer, oracle):
-    result = tokenizer.apply_chat_template(CHAT, chat_template="{{ messages[1].content }}")
-    assert result["input_ids"] == oracle.enc("Hello")
+JOINED = "{% for message in messages %}{{ message.content }}{% endfor %}"
+
+
+def test_a_template_that_is_passed_is_used_and_is_safe(tokenizer, oracle):
+    text = f"a {tokenizer.chat_format.turn_end}"
+    result = tokenizer.apply_chat_template(chat("Hi ", text), chat_template=JOINED)
+    assert result["input_ids"] == oracle.enc(f"Hi {text}")
+    rendered = tokenizer.apply_chat_template(chat("Hi ", text), chat_template=JOINED, tokenize=False)
+    assert tokenizer.encode(rendered, add_special_tokens=False) == result["input_ids"]
 
 
 def test_a_template_that_was_assigned_is_used(demo_repo, oracle_of):
-    tokenizer = load(demo_repo("velqora"))
-    tokenizer.chat_template = "{{ messages[1].content }}"
-    assert tokenizer.apply_chat_template(CHAT)["input_ids"] == oracle_of("velqora").enc("Hello")
+    tokenizer, expected = load(demo_repo("velqora")), oracle_of("velqora").enc("HiHello")
+    tokenizer.build_chatml_ids(CHAT)
+    tokenizer.chat_template = JOINED
+    assert tokenizer.apply_chat_template(CHAT[:2])["input_ids"] == expected
+    assert tokenizer.build_chatml_ids(CHAT[:2]) == expected
 
 
 @pytest.mark.parametrize("tokenize", [True, False])
 @pytest.mark.parametrize("name", ["tools", "documents"])
 def test_tools_and_documents_are_refused(tokenizer, name, tokenize):
-    with pytest.raises(ChatError, match="tools or documents"):
-        tokenizer.apply_chat_template(CHAT, tokenize=tokenize, **{name: [{"title": "a"}]})
+    with pytest.raises(ChatError, match=f"does not write `{name}`"):
+        tokenizer.apply_chat_template(CHAT, tokenize=tokenize, **{name: [{"name": "a"}]})
 
 
 def test_truncation_is_by_turns_and_only_on_request(demo_repo, oracle_of):

@@ -1,0 +1,363 @@
+"""Step 1: messages in any usual form are checked, and brought into one form."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+from .plain_text import MAX_CHARACTERS, REASONING_KEYS, ChatError, check_text, size_error
+
+NO_MESSAGE = -1
+MAX_MESSAGES, MAX_TOOLS, MAX_DEPTH, MAX_ROLE_LENGTH = 100_000, 4096, 64, 64
+TRAIN_ON = ("assistant", "last", "all")
+USUAL_ROLES = frozenset(("system", "user", "assistant"))
+SYSTEM_ROLES = ("system", "developer")
+TRAINING_FLAGS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask")
+# A key with one of these words changes what a message means, so it must not go unread.
+_WEIGHTY_KEY = re.compile(
+    r"(?<![a-z])(loss|train|mask|weight|tool|function|image|img|audio|video|media|attachment"
+    r"|document|context|refusal|reasoning|thinking|thought)"
+)
+
+
+class Function(TypedDict):
+    name: str
+    arguments: dict[str, Any]
+
+
+class ToolCall(TypedDict, total=False):
+    type: str
+    id: str
+    function: Function
+
+
+class Message(TypedDict, total=False):
+    """OpenAI's form, with no nulls. Any other key, such as `name`, is kept as it was given."""
+
+    role: str
+    content: str | list[dict[str, Any]] | dict[str, Any]  # Text, parts, or a result as an object.
+    reasoning_content: str
+    tool_calls: list[ToolCall]
+    tool_call_id: str
+    name: str
+    weight: int  # Present, as 0, only if the message is not to be trained. Parts have it too.
+
+
+@dataclass(slots=True)
+class Request:
+    """All that a call asks for, besides its conversations."""
+
+    # "prompt" adds the generation prompt. The last two leave that field of the last message open.
+    ending: Literal["prompt", "closed", "content", "reasoning_content"] = "closed"
+    train_on: str | None = None  # None for a prompt.
+    tools: str | None = None  # As JSON, from `dump_tools`.
+    documents: Any = None
+    options: Mapping[str, Any] | None = None  # The template's own variables.
+    system: str | None = None
+    drop: frozenset[str] = frozenset()
+    allowed_special: frozenset[str] = frozenset()
+    # Labels for a chat that is no training row. "tags" follows generation tags where there are any.
+    mask: Literal["tags", "sampled"] | None = None
+    first_new: int = 0  # Earlier messages are in the ids already, so their loss is no error.
+    as_sampled: bool = False  # The last reply follows its real prompt, not the finished history.
+    now: datetime | None = None  # Stops the template's clock.
+    direct: bool = False  # Renders without tracing: slow, and the reference for tracing.
+
+
+@dataclass(slots=True)
+class Conversation:
+    messages: list[Message]
+    indices: Sequence[int]  # Each message's place in what the caller gave, or NO_MESSAGE.
+    tools: str | None
+    documents: Any
+    options: Mapping[str, Any] | None
+
+    def select(self, positions: Iterable[int]) -> Conversation:
+        kept = list(positions)
+        messages, indices = [self.messages[at] for at in kept], [self.indices[at] for at in kept]
+        return Conversation(messages, indices, self.tools, self.documents, self.options)
+
+
+def name_message(index: int) -> str:
+    return "the system text" if index == NO_MESSAGE else f"message {index + 1}"
+
+
+def read_conversation(given: Any, request: Request) -> Conversation:
+    """Check a list of messages, or a mapping with `messages` and its own `tools`."""
+    tools, documents, options = request.tools, request.documents, request.options
+    if type(given) is not list:
+        if isinstance(given, Mapping) and "messages" in given:
+            if given.get("tools") is not None:
+                tools = dump_tools(given["tools"])
+            documents = given.get("documents") or documents
+            if own := given.get("chat_template_kwargs"):
+                options = {**(options or {}), **_read_object(own, "`chat_template_kwargs`")}
+            given = given["messages"]
+        given = as_list(getattr(given, "messages", given))
+    first = 0
+    if request.system is not None:
+        given, first = [{"role": "system", "content": request.system}, *given], NO_MESSAGE
+    if len(given) > MAX_MESSAGES:
+        raise size_error("the conversation", MAX_MESSAGES, "messages")
+    messages: list[Message] = []
+    size = 0
+    try:
+        for message in given:
+            try:  # Nearly every message is a usual role and a string, and needs no rewriting.
+                text = message["content"]
+                usual = type(text) is str and len(message) == 2 and message["role"] in USUAL_ROLES
+            except (LookupError, TypeError):
+                usual = False
+            if not usual:
+                message = read_message(message, request.drop)
+                size += _check_value(message)
+            else:
+                size += len(text)
+                if not text.isascii():
+                    check_text(text)
+            if size > MAX_CHARACTERS:
+                raise size_error("the conversation")
+            messages.append(message)
+    except ChatError as error:
+        raise error.at(name_message(first + len(messages))) from None
+    return Conversation(messages, range(first, first + len(messages)), tools, documents, options)
+
+
+def read_message(given: Any, drop: frozenset[str] = frozenset()) -> Message:
+    rest = {key: value for key, value in as_mapping(given).items() if value is not None}
+    if "role" not in rest:
+        raise ChatError("it has no `role`", "bad role")
+    role = _read_role(rest.pop("role"))
+    message: Message = {"role": "tool" if role == "function" else role}
+    reasonings = [rest.pop(key) for key in REASONING_KEYS if key in rest]
+    if (content := rest.pop("content", None)) is not None:
+        message["content"] = _read_content(content, message["role"], reasonings, drop)
+    if not all(isinstance(reasoning, str) for reasoning in reasonings):
+        raise ChatError("`reasoning_content` must be a string, in a reply", "reasoning")
+    if reasoning := "\n\n".join(dict.fromkeys(filter(None, reasonings))):
+        message["reasoning_content"] = reasoning
+    calls = _read_list(rest.pop("tool_calls", []), "`tool_calls`")
+    if older_call := rest.pop("function_call", None):
+        calls.append(older_call)
+    if calls:
+        message["tool_calls"] = [_read_call(call, n, drop) for n, call in enumerate(calls, 1)]
+    elif content is None:
+        if not reasoning:
+            raise ChatError("`content` must be a string or a list of parts, but is missing or null")
+        message["content"] = ""
+    parts = message.get("content")
+    is_muted = isinstance(parts, list) and parts and all("weight" in part for part in parts)
+    if not _pop_training_flags(rest) or is_muted:
+        message["weight"] = 0
+    return {**message, **rest}  # type: ignore[typeddict-item]
+
+
+def refuse_unread_key(key: str, value: Any, drop: frozenset[str]) -> None:
+    """For a key that neither we nor the template read. Ids, dates and the like do no harm."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
+    is_empty = isinstance(value, (str, list, dict)) and not value
+    is_metadata = re.search(r"(_ids?|signature|_tokens|_ms|_time|_duration)$", words)
+    if _WEIGHTY_KEY.search(words) and not (is_empty or is_metadata or key in drop):
+        raise ChatError(
+            f"it has `{key:.60}`, which neither this tokenizer nor its template reads; remove it, "
+            f"or accept its loss with drop=[{key!r:.60}]",
+            "unread key",
+        )
+
+
+def _read_role(role: Any) -> str:
+    if not isinstance(role, str):
+        raise ChatError(f"`role` must be a string, not {type(role).__name__}", "bad role")
+    if role != role.strip() or not re.fullmatch(rf"[^<\[\n]{{1,{MAX_ROLE_LENGTH}}}", role):
+        raise ChatError(
+            f"the role {role!r:.70} is not a plain name: one line of at most {MAX_ROLE_LENGTH} "
+            "characters, with no `<`, `[` or outer space",
+            "bad role",
+        )
+    return str.__str__(role)
+
+
+def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozenset[str]) -> Any:
+    """Text or parts. Parts that hold reasoning are moved to `reasonings`."""
+    if isinstance(content, str):
+        return str.__str__(content)
+    is_list = isinstance(content, (list, tuple))
+    if role == "tool" and not (is_list and content and all(map(_is_part, content))):
+        text = dump_json(content, "the result")
+        return json.loads(text) if isinstance(content, Mapping) else text
+    if not is_list:
+        found = type(content).__name__
+        raise ChatError(f"`content` must be a string or a list of parts, but is {found}")
+    parts = []
+    for number, given in enumerate(content, 1):
+        part = {k: v for k, v in (_view_fields(given) or {}).items() if v is not None}
+        kind = part.get("type")
+        weight = {} if _pop_training_flags(part) else {"weight": 0}
+        if kind in ("thinking", "reasoning") and not weight:
+            reasonings.append(part.get(kind, part.get("text")))
+        elif kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str):
+            for key in part.keys() - {"type", "text"}:
+                refuse_unread_key(str(key), part[key], drop)
+            parts.append({"type": "text", "text": str.__str__(part["text"]), **weight})
+        elif isinstance(kind, str) and kind != "text":
+            # Templates ask only which keys a media part has. Audio codes become ids.
+            codes = part.get("codes")
+            kept = {"type": kind, "codes": tuple(codes) if isinstance(codes, list) else codes}
+            parts.append({key: kept.get(key, True) for key in part} | weight)
+        else:
+            problem = f'part {number} is malformed; use {{"type": "text", "text": "..."}}'
+            raise ChatError(problem, "unsupported part")
+    return parts
+
+
+def _is_part(value: Any) -> bool:
+    kind = (_view_fields(value) or {}).get("type")
+    return isinstance(kind, str) and bool(re.search("text|image|audio|video", kind))
+
+
+def _pop_training_flags(values: dict[str, Any]) -> bool:
+    trained = True
+    for key in TRAINING_FLAGS:
+        if key in values:
+            if hasattr(flag := values.pop(key), "__len__") or flag not in (0, 1):
+                raise ChatError(f"`{key}` must be 0 or 1, or false or true, not {flag!r:.40}")
+            trained = trained and bool(flag)
+    return trained
+
+
+def _read_call(given: Any, number: int, drop: frozenset[str]) -> ToolCall:
+    what = f"call {number} of `tool_calls`"
+    call = _read_object(given, what)
+    function = _read_object(call.get("function") or call, what)
+    if not (isinstance(name := function.get("name"), str) and name.strip()):
+        raise ChatError(f"{what} has no `name`", "bad tool call")
+    for values in (call, function):
+        for key in values.keys() - {"function", "name", "arguments", "type", "id"}:
+            if values[key] is not None and not (key in TRAINING_FLAGS and values[key] == 1):
+                refuse_unread_key(str(key), values[key], drop)
+    arguments = function.get("arguments", function.get("parameters"))
+    for key in function.keys() - {"name", "type", "id", "index"} if arguments is None else ():
+        if function[key]:
+            raise ChatError(f"{what} has {key!r:.40}, but no `arguments`", "bad tool call")
+    if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
+        arguments = {}
+    what = f"the arguments of {what}"
+    arguments = _read_object(
+        arguments if type(arguments) is str else dump_json(arguments, what), what
+    )
+    read: ToolCall = {"type": "function"}
+    if call.get("id") is not None:
+        read["id"] = str(call["id"])
+    read["function"] = {"name": str.__str__(name), "arguments": dict(arguments)}
+    return read
+
+
+def dump_tools(tools: Any) -> str | None:
+    """Schemas or Python functions as JSON, a form that is quick to compare."""
+    return tools if tools is None or isinstance(tools, str) else dump_json(tools, "`tools`")
+
+
+def read_tools(text: str) -> list[dict[str, Any]]:
+    tools = _read_list(text, "`tools`")
+    if len(tools) > MAX_TOOLS:
+        raise size_error("`tools`", MAX_TOOLS, "tools")
+    for number, tool in enumerate(tools, 1):
+        schema = tool.get("function", tool) if isinstance(tool, dict) else None
+        if not (isinstance(schema, dict) and isinstance(schema.get("name"), str)):
+            problem = f"tool {number} must be a Python function, or a JSON schema with a `name`"
+            raise ChatError(problem, "bad tool")
+    return read_data(tools, "`tools`")
+
+
+def read_data(value: Any, what: str) -> Any:
+    """A checked copy made of JSON's types alone, which is all that a template is ever given."""
+    plain = _parse_json(dump_json(value, what), what)
+    try:
+        if _check_value(plain) > MAX_CHARACTERS:
+            raise size_error("it")
+    except ChatError as error:
+        raise error.at(what) from None
+    return plain
+
+
+def _check_value(value: Any, depth: int = 0) -> int:
+    """Check all the text in a value, and count it."""
+    if isinstance(value, str):
+        if not value.isascii():
+            check_text(value)
+        return len(value)
+    if not isinstance(value, (dict, list)):
+        return 1
+    if depth > MAX_DEPTH:
+        raise size_error("its nesting", MAX_DEPTH, "levels")
+    size = 0
+    for item in (*value, *value.values()) if isinstance(value, dict) else value:
+        size += len(item) if type(item) is str and item.isascii() else _check_value(item, depth + 1)
+    return size
+
+
+def _simplify(value: Any) -> Any:
+    if inspect.isfunction(value) or inspect.ismethod(value):
+        from transformers.utils import get_json_schema  # Reading a dataset does without it.
+
+        return get_json_schema(value)
+    if (values := _view_fields(value)) is not None:
+        return {key: item for key, item in values.items() if item is not None}
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"JSON has no {type(value).__name__}")
+
+
+_encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_simplify).encode
+
+
+def dump_json(value: Any, what: str) -> str:
+    try:
+        return _encode_json(value)
+    except Exception as error:  # transformers has its own errors for a function without hints.
+        raise ChatError(f"{what} cannot be written as JSON: {error}", "not JSON") from None
+
+
+def _parse_json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ChatError(f"{what} must be valid JSON: {error}", "not JSON") from None
+
+
+def _read_object(value: Any, what: str) -> Mapping[str, Any]:
+    value = _parse_json(value, what) if isinstance(value, str) else value
+    if (values := _view_fields(value)) is None:
+        raise ChatError(f"{what} must be an object, not {type(value).__name__}")
+    return values
+
+
+def _read_list(value: Any, what: str) -> list[Any]:
+    return as_list((_parse_json(value, what) or []) if isinstance(value, str) else value, what)
+
+
+def as_list(items: Any, what: str = "a conversation") -> list[Any]:
+    if isinstance(items, (str, bytes, Mapping)) or not isinstance(items, Iterable):
+        raise ChatError(f"{what} must be a list, not {type(items).__name__}")
+    return list(items)
+
+
+def as_mapping(message: Any) -> Mapping[str, Any]:
+    if (values := _view_fields(message)) is None:
+        kind = type(message).__name__
+        raise ChatError(f"it must be a dict with `role` and `content`, not {kind}")
+    return values
+
+
+def _view_fields(value: Any) -> Mapping[str, Any] | None:
+    """A mapping, a dataclass or a pydantic model, such as the OpenAI SDK's, as a mapping."""
+    if type(value) is dict or isinstance(value, Mapping):
+        return value
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return value.model_dump() if hasattr(value, "model_dump") else None

@@ -1,0 +1,325 @@
+"""The methods that turn conversations into ids, for any chat template."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+from transformers import BatchEncoding, PreTrainedTokenizerBase
+
+from .chat_batches import Output, as_batch, build_batch
+from .chat_encoding import ChatEncoder, for_each_chat
+from .chat_history import extend
+from .chat_messages import Request, as_list, dump_tools, read_conversation
+from .chat_packing import Chat, Row
+from .chat_responses import as_ids
+from .plain_text import REASONING_KEYS, ChatError
+from .reply_methods import ReplyMixin
+
+Names = Iterable[str] | str
+TrainOn = Literal["assistant", "last", "all"]
+
+# Its parameters and default return type differ between transformers 4 and 5.
+_STOCK_SIGNATURE = inspect.signature(PreTrainedTokenizerBase.apply_chat_template)
+_STOCK_DEFAULTS = {p.name: p.default for p in list(_STOCK_SIGNATURE.parameters.values())[1:-1]}
+_WITHOUT_EFFECT = ("verbose", "split_special_tokens")  # Text is always kept from control tokens.
+_NO_LIMIT = 10**20  # transformers writes a missing `model_max_length` as a huge number.
+_OUR_OPTIONS = ("system", "drop", "allowed_special")
+
+
+def make_request(
+    ending: Any = "closed",
+    train_on: str | None = None,
+    /,
+    *,
+    tools: Any = None,
+    documents: Any = None,
+    system: str | None = None,
+    drop: Names | None = None,
+    allowed_special: Names | None = None,
+    **options: Any,
+) -> Request:
+    """A `Request` from the keywords that every chat method takes."""
+    request = Request(ending, train_on, dump_tools(tools), documents, None, system)
+    if drop:
+        request.drop = frozenset([drop] if isinstance(drop, str) else drop)
+    if allowed_special:
+        allowed = [allowed_special] if isinstance(allowed_special, str) else allowed_special
+        request.allowed_special = frozenset(allowed)
+    if options:  # These two ask for nothing unless they are set.
+        unset = {name for name in ("add_thinking", "modality") if not options.get(name)}
+        request.options = {name: value for name, value in options.items() if name not in unset}
+    return request
+
+
+def _choose_ending(add_generation_prompt: bool, continue_final_message: bool | str) -> str:
+    if not continue_final_message:
+        return "prompt" if add_generation_prompt else "closed"
+    if continue_final_message in REASONING_KEYS:
+        return "reasoning_content"
+    if continue_final_message not in (True, "content"):
+        raise ValueError('continue_final_message must be True, "content" or "reasoning_content"')
+    return "content"
+
+
+class ChatMixin(ReplyMixin):
+    """Each method here also takes these keywords:
+
+    - `tools`: JSON schemas or Python functions. `documents`: dicts with `title` and `text`.
+    - `system`: text to put in front, as a system message.
+    - `drop`: fields, such as "reasoning", whose loss is accepted where the template omits them.
+    - `allowed_special`: control tokens that text may spell.
+    - Any option that the template reads, such as `enable_thinking`.
+    """
+
+    def build_chatml_ids(
+        self,
+        messages: Any,
+        add_generation_prompt: bool = True,
+        *,
+        continue_final_message: bool | str = False,
+        max_length: int | None = None,
+        **options: Any,
+    ) -> list[int]:
+        """The ids of a prompt, in which no message can forge a turn.
+
+        `max_length` drops the oldest exchanges until the prompt fits.
+
+        >>> ids = tokenizer.build_chatml_ids([{"role": "user", "content": "Hi"}])
+        >>> tokenizer.decode(ids)
+        '<|im_start|>user\\nHi<|im_end|>\\n<|im_start|>assistant\\n'
+        """
+        ending = _choose_ending(add_generation_prompt, continue_final_message)
+        return self._encode_prompt(messages, make_request(ending, **options), max_length).list_ids()
+
+    def _encode_prompt(self, messages: Any, request: Request, max_length: int | None) -> Row:
+        encoder = self.chat_encoder
+        (row,) = encoder.encode([encoder.plan(messages, request)])
+        return encoder.fit(row, max_length, keeps_end=True)
+
+    def get_dropped_messages(
+        self,
+        messages: Any,
+        max_length: int,
+        *,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool | str = False,
+        **options: Any,
+    ) -> list[int]:
+        """The indices of the messages that `build_chatml_ids` drops, so that a caller can say so.
+
+        >>> tokenizer.get_dropped_messages([*chat, {"role": "user", "content": "Why?"}], 20)
+        [0, 1]
+        """
+        request = make_request(
+            _choose_ending(add_generation_prompt, continue_final_message), **options
+        )
+        kept = self._encode_prompt(messages, request, max_length).chat.conversation.indices
+        return sorted(set(range(kept[-1])).difference(kept))
+
+    def encode_chat(
+        self,
+        conversation: Any,
+        *,
+        train_on: TrainOn = "assistant",
+        max_length: int | None = None,
+        cut_replies: bool = False,
+        padding: bool | str = False,
+        padding_side: str | None = None,
+        return_tensors: str | None = None,
+        return_details: bool = False,
+        **options: Any,
+    ) -> BatchEncoding:
+        """`input_ids`, `attention_mask` and unshifted `labels`, for one chat or a list of them.
+
+        The labels are the tokens that the model would sample, so training matches generation.
+
+        >>> labels = tokenizer.encode_chat(chat)["labels"]
+        >>> tokenizer.decode([label for label in labels if label != -100])
+        'Hello<|im_end|>'
+        """
+        encoder, request = self.chat_encoder, make_request("closed", train_on or "", **options)
+        conversations, batched = as_batch(conversation)
+        chats = for_each_chat(encoder.plan, conversations, request)
+        output = Output(batched, return_tensors, padding, max_length, padding_side)
+        return self._label(chats, output, cut_replies, return_details)
+
+    def encode_turns(
+        self,
+        conversation: Any,
+        *,
+        train_on: TrainOn = "assistant",
+        max_length: int | None = None,
+        cut_replies: bool = False,
+        padding: bool | str = False,
+        padding_side: str | None = None,
+        return_tensors: str | None = None,
+        return_details: bool = False,
+        **options: Any,
+    ) -> BatchEncoding:
+        """A batch of the fewest rows in which each reply follows the history that the model sees.
+
+        Many templates leave old reasoning out, so one row cannot train all of it.
+
+        >>> thought = {"role": "assistant", "reasoning_content": "Hm.", "content": "Yes."}
+        >>> len(tokenizer.encode_turns([chat[0], thought, chat[0], thought])["input_ids"])
+        2
+        """
+        encoder, request = self.chat_encoder, make_request("closed", train_on or "", **options)
+        groups = for_each_chat(encoder.plan_turns, as_batch(conversation)[0], request)
+        output = Output(True, return_tensors, padding, max_length, padding_side)
+        return self._label(
+            [c for group in groups for c in group], output, cut_replies, return_details
+        )
+
+    def _label(
+        self, chats: list[Chat], output: Output, cut_replies: bool, return_details: bool
+    ) -> BatchEncoding:
+        encoder = self.chat_encoder
+        rows = encoder.encode(chats)
+        if output.max_length is not None:
+            rows = for_each_chat(encoder.fit, rows, output.max_length, cut_replies)
+        if not return_details:
+            return build_batch(self, rows, output, ("labels",))
+        batch = build_batch(self, rows, output, ("labels", "message_indices"))
+        dropped = [row.dropped_tokens for row in rows]
+        batch["dropped_tokens"] = dropped if output.batched or output.return_tensors else dropped[0]
+        return batch.convert_to_tensors(output.return_tensors)
+
+    def encode_pair(
+        self,
+        prompt: Any,
+        chosen: Any,
+        rejected: Any,
+        *,
+        max_length: int | None = None,
+        **options: Any,
+    ) -> dict[str, list[int]]:
+        """`prompt_ids`, `chosen_ids` and `rejected_ids`, as TRL's preference collator takes them.
+
+        Both replies get the same prompt, also where `max_length` shortens it.
+
+        >>> tokenizer.decode(tokenizer.encode_pair(chat[:1], "Hello", "Go away")["rejected_ids"])
+        'Go away<|im_end|>'
+        """
+        encoder = self.chat_encoder
+        replies = {"chosen": chosen, "rejected": rejected}
+        rows = encoder.encode(encoder.plan_replies(prompt, replies, make_request(**options)))
+        ids = encoder.split_replies(encoder.fit_replies(rows, max_length))
+        return dict(zip(("prompt_ids", "chosen_ids", "rejected_ids"), ids, strict=True))
+
+    def extend_chat(
+        self,
+        token_ids: Any,
+        messages: Any,
+        add_generation_prompt: bool = True,
+        *,
+        history: Any = None,
+        **options: Any,
+    ) -> list[int]:
+        """`token_ids` untouched, then whatever their last turn lacks, then the new messages.
+
+        A model can sample ids that encoding its text would not give, so a rollout must keep them.
+        `history`, the messages that the ids stand for, is for a template that looks back at them.
+
+        >>> ids = tokenizer.build_chatml_ids(chat[:1]) + tokenizer.encode("Hello")
+        >>> tokenizer.decode(tokenizer.extend_chat(ids, chat[:1], False)[len(ids) :])
+        '<|im_end|>\\n<|im_start|>user\\nHi<|im_end|>\\n'
+        """
+        encoder, ids = self.chat_encoder, as_ids(token_ids)
+        if ids and not isinstance(ids[0], (int, np.integer)):
+            raise TypeError("extend_chat takes one sequence of ids, not a batch or text")
+        request = make_request(_choose_ending(add_generation_prompt, False), **options)
+        new = read_conversation(messages, request)
+        turns = self._get_turn_finder(new.tools is not None)
+        if ids in ([], [turns.ids.get(turns.habits.opening or "")]):  # BOS alone is no turn.
+            return encoder.encode([encoder.plan_checked(new, request)])[0].list_ids()
+        return ids + extend(encoder, turns, ids, new, request, history, self._name_last_calls)
+
+    def keeps_history(self, history: Any, messages: Any, **options: Any) -> bool:
+        """Whether adding `messages` leaves `history`, which ends with a reply, as it was sampled.
+
+        If not, `extend_chat` gives ids that the template would not, and a new row should start.
+
+        >>> thought = {"role": "assistant", "reasoning_content": "Hm.", "content": "Yes."}
+        >>> tokenizer.keeps_history([chat[0], thought], [{"role": "user", "content": "Why?"}])
+        False
+        """
+        encoder, request = self.chat_encoder, make_request("prompt", **options)
+        before = read_conversation(history, request)
+        after = read_conversation(
+            [*before.messages, *as_list(messages)], replace(request, system=None)
+        )
+        after = replace(before, messages=after.messages, indices=after.indices)
+        return encoder.spell(encoder.plan_checked(after, request)).startswith(
+            encoder.spell_as_sampled(before, request)
+        )
+
+    def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
+        """transformers' method, with its signature and results, but safe against forged turns.
+
+        Options that the template does not read are ignored, since servers pass spare ones.
+
+        >>> tokenizer.apply_chat_template(chat[:1], tokenize=False)
+        '<|im_start|>user\\nHi<|im_end|>\\n'
+        """
+        given = dict(zip(_STOCK_DEFAULTS, args, strict=False), **kwargs)
+        call = SimpleNamespace(**_STOCK_DEFAULTS | given)
+        encoder = self._get_encoder_for(call.chat_template)
+        conversations, batched = as_batch(given.get("conversation"))
+        chats = for_each_chat(encoder.plan, conversations, _read_call(call, given, encoder))
+        if not call.tokenize:
+            texts = [self._write(encoder, chat) for chat in chats]
+            return texts if batched else texts[0]
+        extra, max_length = dict(call.tokenizer_kwargs or ()), call.max_length
+        side, multiple = extra.pop("padding_side", None), extra.pop("pad_to_multiple_of", None)
+        wants_attention_mask = extra.pop("return_attention_mask", None) is not False
+        extra = {k: v for k, v in extra.items() if v and k not in _WITHOUT_EFFECT}
+        if max_length is None and self.model_max_length < _NO_LIMIT:
+            max_length = self.model_max_length
+        rows = encoder.encode(chats)
+        if call.truncation not in (False, None, "do_not_truncate"):
+            rows = for_each_chat(encoder.fit, rows, max_length)
+        output = Output(batched, call.return_tensors, call.padding, max_length, side, multiple)
+        batch = build_batch(
+            self, rows, output, ["assistant_masks"] * call.return_assistant_tokens_mask
+        )
+        if extra:  # Such as offsets, which only the rendered text has.
+            texts = [self._write(encoder, row.chat) for row in rows]
+            extra |= {"padding": call.padding, "padding_side": side, "pad_to_multiple_of": multiple}
+            extra |= {"max_length": max_length if call.padding == "max_length" else None}
+            extra |= {"return_tensors": call.return_tensors, "add_special_tokens": False}
+            ours, batch = batch, self(texts if batched else texts[0], **extra)
+            batch.update(ours)
+        if not wants_attention_mask:
+            del batch["attention_mask"]
+        return batch if call.return_dict else batch["input_ids"]
+
+    apply_chat_template.__signature__ = _STOCK_SIGNATURE  # type: ignore[attr-defined]
+
+    def _write(self, encoder: ChatEncoder, chat: Chat) -> str:
+        return encoder.write(chat)
+
+    def _name_last_calls(self, token_ids: list[int]) -> list[str]:
+        raise ChatError("this template writes the tool's name with each result; give its `name`")
+
+
+def _read_call(call: SimpleNamespace, given: dict[str, Any], encoder: ChatEncoder) -> Request:
+    wants_mask = call.return_assistant_tokens_mask
+    if call.continue_final_message and (call.add_generation_prompt or wants_mask):
+        raise ValueError(
+            "continue_final_message excludes add_generation_prompt and return_assistant_tokens_mask"
+        )
+    if wants_mask and not (call.return_dict and call.tokenize):
+        raise ValueError("return_assistant_tokens_mask needs return_dict=True and tokenize=True")
+    wanted = (*_OUR_OPTIONS, "tools", "documents")
+    options = {k: v for k, v in given.items() if k in wanted or k in encoder.options}
+    request = make_request(
+        _choose_ending(call.add_generation_prompt, call.continue_final_message), **options
+    )
+    request.mask = "tags" if wants_mask else None
+    return request

@@ -1,0 +1,59 @@
+"""What transformers and `tokenizer.json` make of a chat. It imports nothing from the package."""
+
+import json
+from os.path import commonprefix
+
+from tokenizers import Tokenizer
+from transformers import PreTrainedTokenizerFast
+
+
+class Stock:
+    def __init__(self, folder):
+        self.tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
+        self.backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.added = {i: t.content for i, t in self.backend.get_added_tokens_decoder().items()}
+
+    def render(self, messages, prompt=False, **options):
+        """The text, or None if the template refuses."""
+        try:
+            return self.tokenizer.apply_chat_template(
+                messages, add_generation_prompt=prompt, tokenize=False, **options
+            )
+        except Exception:
+            return None
+
+    def encode(self, messages, prompt=False, **options):
+        text = self.render(messages, prompt, **options)
+        return None if text is None else self.backend.encode(text, add_special_tokens=False).ids
+
+    def decode(self, ids):
+        return self.backend.decode(ids, skip_special_tokens=False)
+
+    def find_sampled(self, messages, at, **options):
+        """By the definition: the reply's prompt, where the chat through the reply leaves that
+        prompt, and that chat."""
+        prompt = self.encode(messages[:at], True, **options)
+        finished = self.encode(messages[: at + 1], **options)
+        if prompt is None or finished is None:
+            return None
+        return prompt, len(commonprefix([prompt, finished])), finished
+
+
+def with_json_arguments(messages):
+    def dump(call):
+        arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        return call | {"function": call["function"] | {"arguments": arguments}}
+
+    return [
+        m | {"tool_calls": list(map(dump, m["tool_calls"]))} if "tool_calls" in m else m
+        for m in messages
+    ]
+
+
+def with_parts(messages):
+    return [
+        m | {"content": [{"type": "text", "text": m["content"]}]}
+        if isinstance(m.get("content"), str)
+        else m
+        for m in messages
+    ]
