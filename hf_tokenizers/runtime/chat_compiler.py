@@ -202,7 +202,7 @@ class Compiler:
     ) -> None:
         """Raise, unless the caller accepts this loss or it is old reasoning that nobody trains."""
         field, at = loss
-        if field in request.drop or (request.first_new and at < request.first_new):
+        if request.accepts(field, at):
             return
         advice, cause = f"accept that with drop=[{field!r}]", f"lost {field.replace('_', ' ')}"
         if field == "reasoning":

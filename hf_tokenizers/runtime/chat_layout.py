@@ -13,7 +13,7 @@ from .chat_placeholders import OPENING, PLACEHOLDER, SHIELD, TAG_END, TAG_START,
 from .chat_probes import Habits
 from .chat_rendering import Renderer
 from .chat_spans import PLACEHOLDER_SIZE, Bridges, Reader, Span
-from .plain_text import CUT, ESCAPE, match_any
+from .plain_text import CUT, ESCAPE, ChatError, match_any
 
 _STRAY_MARKS = re.compile(f"[\ud800-\udfff]|{ESCAPE}")
 
@@ -77,7 +77,13 @@ def lay_out(renderer: Renderer, tokens: Tokens, bridges: Bridges) -> Layout:
     sampled: dict[int, Span] = {}
     if (request.train_on or request.mask) and not renderer.trace.marks_tags:
         unwritten = {loss.message for loss in losses} - reader.texts.keys()
-        sampled = reader.find_sampled([at for at in replies if at not in unwritten], bridges)
+        try:
+            sampled = reader.find_sampled([at for at in replies if at not in unwritten], bridges)
+        except ChatError:
+            if all(request.accepts(*loss) or loss.field == "reasoning" for loss in losses):
+                raise
+            # The loss is the cause, and makes the better error.
+            renderer.trace.is_exact = False
     parts = list(_list_parts(renderer, reader, tokens, sampled))
     return Layout(parts, losses, replies, renderer.trace.clock, sorted(renderer.trace.compared))
 

@@ -68,6 +68,9 @@ class Request:
     now: datetime | None = None  # Stops the template's clock.
     direct: bool = False  # Renders without tracing: slow, and the reference for tracing.
 
+    def accepts(self, field: str, message: int) -> bool:
+        return field in self.drop or (self.first_new > 0 and message < self.first_new)
+
 
 @dataclass(slots=True)
 class Conversation:

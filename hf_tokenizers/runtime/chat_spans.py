@@ -66,15 +66,16 @@ class Reader:
             passed = self.texts[located[count - 1]].end if count else 0
             following = located[(after := count + (at in self.texts)) : after + 1]
             limit = self.texts[following[0]].start if following else len(self.rendered)
-            start = max(end, self._find_start(at, passed, end, bridges))
+            start = max(end, self._find_start(at, Span(passed, self.texts.get(at, (limit,))[0]), end, bridges))
             own = self.texts.get(at, Span(start, start))
             if not start <= own.start <= own.end <= limit:
                 raise self._refuse(at, "writes another message's text inside this reply")
             spans[at] = Span(start, end := self._find_end(at, own.end, limit))
         return spans
 
-    def _find_start(self, at: int, passed: int, last_end: int, bridges: Bridges) -> int:
-        """`passed` is where the latest text before this reply ends, and `last_end` the last reply."""
+    def _find_start(self, at: int, gap: Span, last_end: int, bridges: Bridges) -> int:
+        """The reply starts in this `gap` between two texts, after the last reply's end."""
+        passed, limit = gap
         shown = self._renderer.messages
         # The generation prompt depends on no more than the first and the latest message.
         key = PLACEHOLDER.sub("\ud800", _describe([*shown[: min(at, 1)], *shown[at - 1 : at]]))
@@ -89,11 +90,14 @@ class Reader:
                 raise self._refuse(at, "has no generation prompt for this reply") from None
             if self._renderer.trace.is_exact and not self._renderer.trace.new_constants:
                 bridges[key] = bridge
-        if bridge.header is not None:
-            passed = self.rendered.find(bridge.header, max(passed, last_end - len(bridge.header)))
-            if passed < 0:
-                raise self._refuse(at, "writes no header for this reply")
-        return self._follow(bridge.prompt, passed)
+        if (header := bridge.header) is None:
+            return self._follow(bridge.prompt, passed)
+        # This reply may leave the usual header at any of its tokens, as one with reasoning does.
+        for size in (len(header), *reversed([t.start() for t in self._token.finditer(header)])):
+            found = self.rendered.find(header[:size], max(passed, last_end - size), limit)
+            if found >= 0 and (size or not header):
+                return self._follow(bridge.prompt, found)
+        raise self._refuse(at, "writes no header for this reply")
 
     def _render_bridge(self, at: int) -> Bridge:
         if not at or at - 1 in self.texts:

@@ -56,7 +56,7 @@ def test_a_spoken_reply_follows_its_prompt(fish, oracle):
 def test_the_prompt_takes_another_modality(fish, oracle):
     ids = fish.build_chatml_ids(chat("Hi"), modality="text")
     assert ids == [*oracle.build(chat("Hi"), True)[:-1], oracle.id("<|text|>")]
-    with pytest.raises(ChatError, match="unknown modality 'smell'"):
+    with pytest.raises(ChatError, match="Unknown modality; this format has voice"):
         fish.build_chatml_ids(chat("Hi"), modality="smell")
 
 
