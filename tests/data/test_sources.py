@@ -42,6 +42,7 @@ def read_questions(*sources, **options):
         ("a.csv", 'Query,Answer\n6*7?,42\n"a, ""b"";\n東京",007'),
         ("a.csv", '\ufeffQuery,Answer,\r\n6*7?,42,\r\n,,\r\n\r\n"a, ""b"";\r\n東京",007,\r\n'),
         ("a.CSV", 'sep=;\n"Query"; Answer\n6*7?;42\n"a, ""b"";\n東京";007\n'),
+        ("a.csv", 'Query, Answer\n6*7?, 42\n"a, ""b"";\n東京", "007"'),
         ("a.tsv", '\tQuery\tAnswer\n0\t6*7?\t42\n1\t"a, ""b"";\n東京"\t007\n'),
     ],
 )

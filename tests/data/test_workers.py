@@ -1,3 +1,4 @@
+import json
 import os
 import select
 import signal
@@ -5,10 +6,12 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
-from hf_tokenizers.data.job import encode_dataset
+from hf_tokenizers.data.job import encode_dataset, workers
 from hf_tokenizers.data.job.workers import map_in_order
 from tests.data.samples import chat, make_chats, read_files, write_jsonl
 
@@ -39,6 +42,45 @@ def test_workers_do_not_outlive_a_killed_job():
             if not job.stdout.read(4096):
                 return
         pytest.fail("The workers are still running.")
+
+
+def test_windows_gets_no_more_workers_than_it_allows(monkeypatch):
+    sizes = []
+
+    def open_pool(size, *_, **__):
+        sizes.append(size)
+        return ThreadPoolExecutor(1)
+
+    monkeypatch.setattr(workers, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(workers, "ProcessPoolExecutor", open_pool)
+    assert list(map_in_order(abs, [-1], 128, None)) == [1] and sizes == [61]
+
+
+@pytest.mark.integration
+def test_a_lost_scheduler_is_one_message(tmp_path, repo):
+    from distributed import Client
+
+    path = write_jsonl(tmp_path / "a.jsonl", [chat("Q", "A")])
+    address_file = tmp_path / "scheduler.json"
+    start = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host", "127.0.0.1"]
+    start += ["--port", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen([*start, "--scheduler-file", address_file]) as scheduler:
+        try:
+            while not (address_file.exists() and address_file.read_text().endswith("}")):
+                assert scheduler.poll() is None
+                time.sleep(0.1)
+            address = json.loads(address_file.read_bytes())["address"]
+            command = [sys.executable, "-c", "from hf_tokenizers.cli import main; main()", "encode"]
+            command += [repo, path, "--scheduler", address]
+            job = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            with Client(address, set_as_default=False) as client:  # With no worker, the job waits.
+                while not client.who_has() and job.poll() is None:
+                    time.sleep(0.1)
+        finally:
+            scheduler.kill()
+    errors = job.communicate(timeout=120)[1]
+    assert errors.startswith("Error: The connection to the Dask scheduler"), errors
+    assert (job.returncode, errors.count("\n")) == (1, 1)
 
 
 @pytest.mark.integration

@@ -94,7 +94,7 @@ def _open_cluster(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
         raise ValueError(f"No Dask scheduler answers at {address}.") from None
     # Rows of a file that workers cannot seek in travel with their task, on purpose.
     settings = {"distributed.admin.large-graph-warning-threshold": "1 GB"}
-    with _silence("distributed"), client, dask.config.set(settings):
+    with _silence("distributed.client"), client, dask.config.set(settings):
         try:
             # Counted as the job goes, since workers come and leave.
             yield client.get_executor(pure=False), lambda: sum(client.nthreads().values()) or 1
@@ -114,9 +114,9 @@ def _open_cluster(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
 
 
 @contextmanager
-def _silence(library: str) -> Iterator[None]:
+def _silence(name: str) -> Iterator[None]:
     """Dask's client logs a traceback for each failure that it then raises."""
-    logger = logging.getLogger(library)
+    logger = logging.getLogger(name)
     level = logger.level
     logger.setLevel(logging.CRITICAL + 1)
     try:

@@ -40,8 +40,12 @@ def _read_records(path: Path, stream: TextIO, parser: RowParser) -> Iterator[tup
         source.append(line)
         return line
 
-    # Strict, or a stray quote would quietly join the rows that follow it into one cell.
-    rows = csv.reader(map(remember, chain([header], lines)), delimiter=delimiter, strict=True)
+    rows = csv.reader(
+        map(remember, chain([header], lines)),
+        delimiter=delimiter,
+        skipinitialspace=header.count(delimiter) == header.count(f"{delimiter} ") > 0,
+        strict=True,  # Or a stray quote would quietly join the rows that follow it into one cell.
+    )
     names: list[str] = []
     while True:
         line, cells, fault = header_line + rows.line_num, [], None
@@ -78,7 +82,10 @@ def _is_hint(line: str) -> bool:
 
 
 def _check_header(path: Path, names: list[str], parser: RowParser) -> list[str]:
-    parser.check_columns(path, names)
+    try:
+        parser.check_columns(path, names)
+    except ValueError as error:
+        raise ValueError(f"{error} The file's first line must name the columns.") from None
     read = [name.lower() for name in names if parser.reads(name)]
     if repeated := [name for name in read if read.count(name) > 1]:
         raise ValueError(f"{path} has several columns named {repeated[0]!r}. Rename all but one.")
