@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hf_tokenizers.data.reading import parse_map, read_rows
+from hf_tokenizers.data.reading.records import decode_json
 from tests.data.samples import chat, write_jsonl
 
 SYSTEM = {"role": "system", "content": "S"}
@@ -156,6 +157,7 @@ def test_a_reply_inside_the_prompt_is_not_trained(read):
 def test_tool_chats(read, row):
     found = read(row)
     assert found.tools == TOOLS
+    found.messages[2]["content"] = decode_json(found.messages[2]["content"])
     assert flatten(found.messages) == [
         *QUESTION,
         {
@@ -163,7 +165,7 @@ def test_tool_chats(read, row):
             "content": "",
             "tool_calls": [{"type": "function", "function": CALL}],
         },
-        {"role": "tool", "content": '{"c": 2}'},
+        {"role": "tool", "content": {"c": 2}},
         *GOOD,
     ]
 

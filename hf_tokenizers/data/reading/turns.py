@@ -103,6 +103,15 @@ def drop_nulls(values: dict[str, Any]) -> dict[str, Any]:
     return {key.lower(): value for key, value in values.items() if value is not None}
 
 
+def _tidy_keys(values: dict[str, Any]) -> dict[str, Any]:
+    """`Role` is `role`. Camel case stays, since the checker finds the words of a key by it."""
+    return {
+        key.lower() if key.istitle() or key.isupper() else key: value
+        for key, value in values.items()
+        if value is not None
+    }
+
+
 def wrong_type(what: str, expected: str, value: Any) -> ChatError:
     if value is None:
         return ChatError(f"{what} is missing or empty. It must be {expected}.", "missing value")
@@ -119,7 +128,7 @@ def _add_turn(messages: list[Message], turn: Any, roles: Mapping[str, str]) -> N
         turn = {"user": turn[0], "assistant": turn[1]}
     if not isinstance(turn, dict):
         raise wrong_type("it", "an object, or a question with its reply", turn)
-    keys = drop_nulls(turn)
+    keys = _tidy_keys(turn)
     name = _pop_first(keys, _ROLE_KEYS, "user" if "parts" in keys else None)
     if name is None:
         messages += _read_exchange(keys)
@@ -139,9 +148,7 @@ def _add_turn(messages: list[Message], turn: Any, roles: Mapping[str, str]) -> N
     role = roles.get(plain_name, name) or plain_name
     if isinstance(keys.get("tool_calls"), str):
         keys["tool_calls"] = _list_json(keys["tool_calls"])
-    if role in ("tool", "function") and _is_data(content):
-        content = _write_json(content)
-    if isinstance(content, list):
+    if isinstance(content, list) and (role not in ("tool", "function") or _are_parts(content)):
         messages += _split_blocks({"role": role, **keys}, content)
     else:
         messages.append({"role": role, "content": content, **keys})
@@ -194,13 +201,13 @@ def _read_part(part: Any) -> Any:
     """A part with a `type`, and its text under `text`."""
     if not isinstance(part, dict):
         return {"type": "text", "text": part} if isinstance(part, str) else part
-    part = drop_nulls(part)
+    part = _tidy_keys(part)
     kind = part.pop("type", None)
     if kind is None:
-        name = next((name for name in part if name.replace("_", "") in _UNTYPED_PARTS), None)
-        if name and isinstance(inner := part[name], dict):
-            del part[name]
-            return {**drop_nulls(inner), **part, "type": _UNTYPED_PARTS[name.replace("_", "")]}
+        part.pop("thoughtSignature", part.pop("thought_signature", None))  # For Gemini's own use.
+        for name in _UNTYPED_PARTS:
+            if isinstance(part.get(name), dict):
+                return {**_tidy_keys(part.pop(name)), **part, "type": _UNTYPED_PARTS[name]}
         if "json" in part:
             part["text"] = _write_json(part.pop("json"))
         kind = "thinking" if part.pop("thought", None) is True else "text"
@@ -217,9 +224,9 @@ def _read_part(part: Any) -> Any:
 
 # Gemini and Bedrock name a part's kind by its key.
 _UNTYPED_PARTS = {
-    **dict.fromkeys(("functioncall", "tooluse"), "tool_use"),
-    **dict.fromkeys(("functionresponse", "toolresult"), "tool_result"),
-    **dict.fromkeys(("inlinedata", "filedata", "image"), "image"),
+    **dict.fromkeys(("functionCall", "function_call", "toolUse"), "tool_use"),
+    **dict.fromkeys(("functionResponse", "function_response", "toolResult"), "tool_result"),
+    **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data", "image"), "image"),
 }
 
 
@@ -229,31 +236,29 @@ def _read_call(call: Any) -> dict[str, Any]:
         return {**call, "type": "function"}
     arguments = _pop_first(call, ("arguments", "input", "args", "parameters"), {})
     function = {"name": call.pop("name", None), "arguments": arguments}
-    if "tooluseid" in call:
-        call["id"] = call.pop("tooluseid")
+    if "toolUseId" in call:
+        call["id"] = call.pop("toolUseId")
     return {**call, "type": "function", "function": function}
 
 
 def _read_result(block: Part) -> Message:
     del block["type"]
     content = _pop_first(block, ("content", "response"), "")
-    if call_id := _pop_first(block, ("tool_use_id", "tooluseid", "id")):
+    if call_id := _pop_first(block, ("tool_use_id", "toolUseId", "id")):
         block["tool_call_id"] = call_id
-    content = _write_json(content) if _is_data(content) else read_content(content)
+    content = read_content(content) if _are_parts(content) else content
     return {**block, "role": "tool", "content": content}
 
 
-def _is_data(content: Any) -> bool:
-    """Whether a tool's result is a JSON value, as opposed to text or parts."""
-    if not isinstance(content, list):
-        return isinstance(content, dict | int | float)
-    return not content or not all(map(_is_part, content))
+def _are_parts(content: Any) -> bool:
+    """A tool's result may also be a list that is data."""
+    return isinstance(content, list) and bool(content) and all(map(_is_part, content))
 
 
 def _is_part(value: Any) -> bool:
     return isinstance(value, dict) and (
         value.get("type") in ("text", "image", "image_url", "document", "tool_result")
-        or list(value) in (["text"], ["json"], ["functionResponse"], ["function_response"])
+        or (len(value) == 1 and next(iter(value)) in ("text", "json", *_UNTYPED_PARTS))
     )
 
 
@@ -278,7 +283,7 @@ def _read_object(value: Any, what: str) -> dict[str, Any]:
     value = decode_json(value)
     if not isinstance(value, dict):
         raise wrong_type(what, "a JSON object with a name and arguments", value)
-    return drop_nulls(value)
+    return _tidy_keys(value)
 
 
 def _list_json(value: Any) -> list[Any]:
