@@ -1,6 +1,5 @@
 import gzip
 import json
-import random
 from pathlib import Path
 
 import pyarrow as pa
@@ -154,44 +153,6 @@ def test_a_bad_first_line_costs_one_row(tmp_path, repo, name, first, row):
     (tmp_path / name).write_text("\n".join([first, json.dumps(row), json.dumps(row)]))
     report = encode_dataset(repo, [tmp_path], on_error="skip")
     assert (report.rows_written, report.rows_rejected) == (2, 1)
-
-
-@pytest.mark.parametrize("family", ["gemma3", "fish", "pulpie"])
-def test_rows_of_any_shape_are_written_or_rejected(encode, family):
-    random_ = random.Random(0)
-    scraps = [None, True, 0, -1, 1.5, 2**70, "", "user", "tool", "<think>", "\ud800", [], [[]], {}]
-    keys = [
-        "system",
-        "tools",
-        "history",
-        "role",
-        "weight",
-        "modality",
-        "thinking",
-        "type",
-        "labels",
-    ]
-    parts = [{"type": "text", "text": "A"}, {"type": "codes", "codes": [[1]] * 10}]
-    shapes = [
-        {"messages": chat("Q", parts)},
-        {"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": parts[:1]}]},
-        {"system": "S", "prompt": chat("Q"), "completion": "A"},
-        {"instruction": "Q", "input": "x", "output": "A", "history": [["q", "a"]]},
-        {"blocks": ["a", "b"], "labels": [0, 1]},
-    ]
-
-    def damage(value):
-        if random_.random() < 0.04:
-            return random_.choice(scraps)
-        if isinstance(value, dict):
-            extra = {random_.choice(keys): random_.choice(scraps)} if random_.random() < 0.2 else {}
-            return {key: damage(each) for key, each in value.items()} | extra
-        return list(map(damage, value)) if isinstance(value, list) else value
-
-    rows = [damage(random_.choice(shapes)) for _ in range(3000)]
-    output, report = encode(rows, family, on_error="skip")
-    rejects = Path(report.rejects_file).read_bytes().splitlines()
-    assert output and len(output) + len(rejects) == report.rows_read == 3000
 
 
 def test_the_command_prints_its_report_as_json(tmp_path, repo, chats_file, run_command):

@@ -6,15 +6,19 @@ import pytest
 
 from hf_tokenizers.data.reading import parse_map, read_rows
 from hf_tokenizers.data.reading.records import decode_json
+from tests.data.foreign_rows import (
+    BAD,
+    CALL,
+    EXCHANGES,
+    GOOD,
+    PAIRS,
+    QUESTION,
+    SYSTEM,
+    TOOL_CHATS,
+    TOOLS,
+    sharegpt,
+)
 from tests.data.samples import chat, write_jsonl
-
-SYSTEM = {"role": "system", "content": "S"}
-QUESTION, GOOD, BAD = chat("Q"), chat("Q", "A")[1:], chat("Q", "B")[1:]
-SCHEMA = {"type": "object", "properties": {"City": {"type": "string"}}}
-FUNCTION = {"name": "weather", "description": "Look.", "parameters": SCHEMA}
-TOOLS = [{"type": "function", "function": FUNCTION}]
-ARGUMENTS = {"City": "釜山"}
-CALL = {"name": "weather", "arguments": ARGUMENTS}
 
 
 @pytest.fixture
@@ -36,31 +40,7 @@ def flatten(messages):
     ]
 
 
-def sharegpt(*turns):
-    return [{"from": name, "value": text} for name, text in turns]
-
-
-@pytest.mark.parametrize(
-    "row",
-    [
-        {
-            "systemInstruction": {"role": "system", "parts": [{"text": "S"}]},
-            "contents": [{"parts": [{"text": "Q"}]}, {"role": "model", "parts": [{"text": "A"}]}],
-        },
-        {"system": [{"text": "S"}], "messages": chat([{"text": "Q"}], [{"text": "A"}])},
-        {"system": "S", "messages": chat(*([{"type": "text", "value": t}] for t in "QA"))},
-        {"system": "S", "messages": chat(*([{"type": "text", "content": t}] for t in "QA"))},
-        {"system": "S", "query": "Q", "response": "A", "history": []},
-        {"system": "S", "conversation": [{"human": "Q", "assistant": "A"}]},
-        {"conversation": [{"system": "S", "input": "Q", "output": "A"}]},
-        {"system_prompt": "S", "Question": "Q", "Answer": "A", "id": 7, "language": "en"},
-        {"system": "S", "problem": "Q", "solution": "A", "answer": "short"},
-        {"system": "S", "messages": json.dumps(chat("Q", "A"))},
-        {"system": "S", "messages": list(map(json.dumps, chat("Q", "A")))},
-        {"messages": [SYSTEM, *QUESTION], "response": "A"},
-        {"messages": [SYSTEM, *chat("Q", "A")], "rejected": False, "weight": 1, "label": "math"},
-    ],
-)
+@pytest.mark.parametrize("row", EXCHANGES)
 def test_shapes_of_one_exchange(read, row):
     assert flatten(read(row).messages) == [SYSTEM, *chat("Q", "A")]
 
@@ -90,69 +70,7 @@ def test_a_reply_inside_the_prompt_is_not_trained(read):
 
 
 @pytest.mark.parametrize(
-    "row",
-    [
-        {
-            "conversations": sharegpt(
-                ("human", "Q"),
-                ("function_call", json.dumps(CALL)),
-                ("observation", '{"c": 2}'),
-                ("gpt", "A"),
-            ),
-            "tools": json.dumps([FUNCTION]),
-        },
-        {
-            "messages": chat(
-                "Q",
-                [{"type": "tool_use", "name": "weather", "input": ARGUMENTS}],
-                [{"type": "tool_result", "content": [{"type": "text", "text": '{"c": 2}'}]}],
-                "A",
-            ),
-            "tools": [{"name": "weather", "description": "Look.", "input_schema": SCHEMA}],
-        },
-        {
-            "contents": [
-                {"role": "user", "parts": [{"text": "Q"}]},
-                {
-                    "role": "model",
-                    "parts": [{"functionCall": {"name": "weather", "args": ARGUMENTS}}],
-                },
-                {"role": "user", "parts": [{"functionResponse": {"response": {"c": 2}}}]},
-                {"role": "model", "parts": [{"text": "A"}]},
-            ],
-            "tools": [{"functionDeclarations": [FUNCTION]}],
-            "toolConfig": {"functionCallingConfig": {"mode": "AUTO"}},
-        },
-        {
-            "messages": chat(
-                "Q",
-                [{"toolUse": {"name": "weather", "input": ARGUMENTS}}],
-                [{"toolResult": {"content": [{"json": {"c": 2}}]}}],
-                "A",
-            ),
-            "toolConfig": {
-                "tools": [
-                    {
-                        "toolSpec": {
-                            "name": "weather",
-                            "description": "Look.",
-                            "inputSchema": {"json": SCHEMA},
-                        }
-                    }
-                ]
-            },
-        },
-        {
-            "messages": [
-                *chat("Q", ""),
-                {"role": "tool_call", "content": json.dumps(CALL)},
-                {"role": "tool_response", "content": {"c": 2}},
-                *GOOD,
-            ],
-            "tools": [json.dumps(TOOLS[0])],
-        },
-    ],
-    ids=["ShareGPT", "Anthropic", "Gemini", "Bedrock", "ms-swift"],
+    "row", TOOL_CHATS, ids=["ShareGPT", "Anthropic", "Gemini", "Bedrock", "ms-swift"]
 )
 def test_tool_chats(read, row):
     found = read(row)
@@ -182,25 +100,7 @@ def test_blocks_keep_their_ids_their_order_and_their_flags(read):
     assert [question] == chat("And?")
 
 
-@pytest.mark.parametrize(
-    "row",
-    [
-        {"prompt": "Q", "chosen": "A", "rejected": "B"},
-        {"instruction": "Q", "input": "", "chosen": "A", "rejected": "B"},
-        {"prompt": QUESTION, "chosen": GOOD, "rejected": BAD},
-        {"chosen": QUESTION + GOOD, "rejected": QUESTION + BAD},
-        {
-            "prompt": "Q",
-            "chosen": QUESTION + GOOD,
-            "rejected": QUESTION + BAD,
-            "messages": QUESTION + GOOD,
-        },
-        {"chosen": "\n\nHuman: Q\n\nAssistant: A", "rejected": "\n\nHuman: Q\n\nAssistant: B"},
-        {"input": {"messages": QUESTION}, "preferred_output": GOOD, "non_preferred_output": BAD},
-        {"messages": QUESTION + GOOD, "rejected_response": "B"},
-        {"prompt": json.dumps(QUESTION), "chosen": json.dumps(GOOD), "rejected": json.dumps(BAD)},
-    ],
-)
+@pytest.mark.parametrize("row", PAIRS)
 def test_pairs(read, row):
     found = read({**row, "system": "S"})
     assert (found.kind, found.messages) == ("pair", [SYSTEM, *QUESTION])
