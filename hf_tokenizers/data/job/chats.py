@@ -1,73 +1,82 @@
-"""Chats, for supervised fine-tuning."""
+"""Chats, for supervised fine-tuning: `input_ids` and `labels`."""
 
-from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ...runtime.chat_messages import Request
+from ...runtime.chat_packing import Chat, join_rows
+from ...runtime.chat_packing import Row as Encoded
 from ...runtime.plain_text import ChatError
+from ..reading import Row
 from .arrays import make_codes, make_lists, make_table
-from .encoders import Entry, RowEncoder
+from .conversations import ConversationEncoder
 from .packing import pack_table
 
 
-class ChatRowEncoder(RowEncoder):
-    def encode(self, entries: list[Entry]) -> pa.Table | None:
-        encoder, options = self.tokenizer.chat_encoder, self.options
-        self._encoder, self._format = encoder, self.tokenizer.chat_format
-        self._fish = self.tokenizer if hasattr(self.tokenizer, "collect_codes") else None
-        planned, chats, codes = [], [], []
-        for entry in entries:
-            row = entry.row
+class ChatRowEncoder(ConversationEncoder[Encoded]):
+    def plan(self, row: Row, conversation: Any, request: Request) -> list[Chat]:
+        if not self.options.split_turns:
             try:
-                if row.tools or row.documents:
-                    raise ChatError("no format can express tools or documents.", "tool calls")
-                messages = (row.messages or [])[bool(row.system) :]
-                planned.append((entry, encoder.plan(messages, options.train_on, row.system)))
+                return [self.encoder.plan(conversation, request)]
             except ChatError as error:
-                entry.reject(error)
-        encoder.encode_bodies([chat for _, chat in planned])
-        for entry, chat in planned:
-            turns = chat.turns
-            try:
-                if options.max_length:
-                    encoder.fit(chat, options.max_length, options.cut_replies)
-                if self._fish is not None:
-                    codes.append(self._fish.collect_codes(chat))
-                self._count(turns, chat.dropped_tokens, self.counts)
-                chats.append(chat)
-            except ChatError as error:
-                entry.reject(error)
-        return self._make_table(chats, codes) if chats else None
+                if error.cause != "rewritten history" or request.train_on == "all":
+                    raise
+        return self.encoder.plan_turns(conversation, request)
+
+    def fit(self, row: Row, encoded: list[Encoded]) -> list[Encoded]:
+        counts = self.counts
+        fitted = encoded if self.options.max_length is None else self._shorten(encoded)
+        for each in fitted if self._has_codes else ():
+            self.tokenizer.collect_codes(each.chat)  # It refuses audio that lacks a codebook.
+        if fitted is not encoded and (dropped := sum(map(len, encoded)) - sum(map(len, fitted))):
+            counts.rows_cut += 1
+            counts.dropped_tokens += dropped
+        counts.rows_split += len(fitted) > 1
+        for each in fitted:
+            self.uses.count(each)
+        if self._wrong_reply_roles:
+            roles = (message["role"] for message in encoded[-1].chat.conversation.messages)
+            counts.rows_with_misnamed_replies += not self._wrong_reply_roles.isdisjoint(roles)
+        return fitted
+
+    def make_table(self, results: list[Encoded]) -> pa.Table:
+        ids, labels, offsets = join_rows(results)
+        columns = {"input_ids": make_lists(offsets, ids), "labels": make_lists(offsets, labels)}
+        if self._has_codes:
+            # A cut reply keeps only the frames whose tokens are left.
+            first, last = self.tokenizer.semantic_begin_id, self.tokenizer.semantic_end_id
+            frames = np.add.reduceat((ids >= first) & (ids <= last), offsets[:-1])
+            codes = (self.tokenizer.collect_codes(each.chat) for each in results)
+            columns["codes"] = make_codes([m[:, :n] for m, n in zip(codes, frames, strict=True)])
+        return make_table(columns)
 
     def pack(self, table: pa.Table, max_length: int) -> pa.Table:
         return pack_table(table, max_length)
 
-    def _count(self, turns: list[Any], dropped_tokens: int, counts: Any) -> None:
-        texts = [body if type(body) is str else _join_text(body) for _, body, _, _ in turns]
-        counts.rows_with_control_strings += any(map(self.control_strings.occur_in, texts))
-        if dropped_tokens:
-            counts.rows_cut += 1
-            counts.dropped_tokens += dropped_tokens
-        if not self._format.rename_replies:
-            names = {frame.role for frame, *_ in turns if frame.is_reply}
-            counts.rows_with_misnamed_replies += bool(names - {self._format.reply_role})
+    def _shorten(self, encoded: list[Encoded]) -> list[Encoded]:
+        """A split chat loses the rows that cannot fit, as a whole one loses its last exchanges."""
+        fitted = []
+        for each in encoded:
+            try:
+                fitted.append(
+                    self.encoder.fit(each, self.options.max_length, self.options.cut_replies)
+                )
+            except ChatError as error:
+                if error.cause != "too long" or (each is encoded[-1] and not fitted):
+                    raise
+        return fitted
 
-    def _make_table(self, chats: list[Any], codes: list[np.ndarray]) -> pa.Table:
-        batch = self._encoder.assemble(chats)
-        columns = {
-            "input_ids": make_lists(batch.offsets, batch.ids),
-            "labels": make_lists(batch.offsets, batch.labels),
-        }
-        if self._fish is not None:
-            # A cut reply keeps only the frames whose tokens are left.
-            first, last = self._fish.semantic_begin_id, self._fish.semantic_end_id
-            frames = np.add.reduceat((batch.ids >= first) & (batch.ids <= last), batch.offsets[:-1])
-            kept = [matrix[:, :count] for matrix, count in zip(codes, frames, strict=True)]
-            columns["codes"] = make_codes(kept)
-        return make_table(columns)
+    @cached_property
+    def _has_codes(self) -> bool:
+        return hasattr(self.tokenizer, "collect_codes")
 
-
-def _join_text(segments: Iterable[str | bytes]) -> str:
-    return "".join(segment if isinstance(segment, str) else "\n" for segment in segments)
+    @cached_property
+    def _wrong_reply_roles(self) -> frozenset[str]:
+        """Names that a format writes as they are given, though it prompts with another."""
+        chat_format = self.tokenizer.chat_format
+        if chat_format is None or chat_format.rename_replies:
+            return frozenset()
+        return frozenset(chat_format.reply_roles) - {chat_format.reply_role}

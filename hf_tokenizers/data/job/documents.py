@@ -28,7 +28,8 @@ class DocumentEncoder(RowEncoder):
         segments = [self._allowed.split(passage.text) for passage in passages]
         encode = self.tokenizer.vocabulary.text_encoder.encode
         encoded = iter(encode([text for each in segments for text in each[::2]]))
-        controls = self.tokenizer.vocabulary.control_tokens
+        vocabulary = self.tokenizer.vocabulary
+        controls = {**vocabulary.control_tokens, **vocabulary.marker_tokens}
         documents = []
         for passage, texts in zip(passages, segments, strict=True):
             parts = [self._opening] if passage.opens_document else []

@@ -17,6 +17,8 @@ from .arrays import view_lists
 from .options import Options
 from .report import Counts
 
+_DROP = re.compile(r"drop=\['([^']*)'\]")
+
 
 @dataclass(slots=True)
 class Entry:
@@ -32,7 +34,8 @@ class Entry:
         return cls(record, Row("chat"), ChatError(str(error), error.cause))
 
     def reject(self, error: ChatError) -> None:
-        self.error = ChatError(str(error), error.cause)
+        """The runtime's advice names Python's keywords, so it is given the command's instead."""
+        self.error = ChatError(_DROP.sub(r"--drop \1", str(error)), error.cause)
 
 
 class ControlStrings:
@@ -60,8 +63,10 @@ def _compile_series(strings: tuple[str, ...]) -> re.Pattern[str]:
 class RowEncoder:
     def __init__(self, tokenizer: Any, options: Options, date: str, counts: Counts) -> None:
         self.tokenizer, self.options, self.date, self.counts = tokenizer, options, date, counts
-        controls = tokenizer.vocabulary.control_tokens.keys() - {*options.allowed_special}
-        self.control_strings = ControlStrings(controls)
+        controls, allowed = tokenizer.vocabulary.control_tokens.keys(), {*options.allowed_special}
+        if unknown := sorted(allowed - controls - tokenizer.vocabulary.marker_tokens.keys()):
+            raise ValueError(f"--allow-special: {unknown[0]!r} is no control token of this model.")
+        self.control_strings = ControlStrings(controls - allowed)
 
     def encode(self, entries: list[Entry]) -> pa.Table | None:
         """The output rows of the good entries. The others are rejected."""

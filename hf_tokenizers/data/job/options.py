@@ -40,6 +40,10 @@ class Options:
             raise ValueError(f"--train-on is {self.train_on!r}. Use {', '.join(TRAIN_ON)}.")
         if self.on_error not in ("stop", "skip"):
             raise ValueError(f"--on-error is {self.on_error!r}. Use stop or skip.")
+        if self.split_turns and self.train_on == "all":
+            raise ValueError(
+                "--split-turns with --train-on all would train the history repeatedly."
+            )
         if self.kind is not None and self.kind not in KINDS:
             raise ValueError(f"--kind is {self.kind!r}. Use {', '.join(KINDS)}.")
         if self.max_length is not None:
@@ -51,7 +55,7 @@ class Options:
         """Refuse an option that this kind of data would leave without effect."""
         for flag, is_given, kinds in [
             ("--pack", self.pack, ("chat", "text")),
-            ("--cut-replies", self.cut_replies, ("chat", "pair", "kto")),
+            ("--cut-replies", self.cut_replies, ("chat",)),
             ("--train-on", self.train_on != "assistant", ("chat",)),
             ("--split-turns", self.split_turns, ("chat",)),
             ("--option", self.template_options, ("chat", "pair", "kto")),

@@ -1,7 +1,7 @@
 """Streams of rows and texts, for the commands that read a dataset in one process."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from .pieces import read_records
 from .records import Record
 from .shapes import Row
 from .sources import find_files
-from .turns import Message, drop_nulls
+from .turns import drop_nulls
 
 OnError = Callable[[ValueError], None] | None
 
@@ -78,7 +78,7 @@ def read_texts(
                 _report(error, on_error)
 
 
-def list_message_texts(message: Message) -> list[str]:
+def list_message_texts(message: Mapping[str, Any]) -> list[str]:
     """A message's reasoning, its content or text parts, and its calls."""
     content, calls = message.get("content"), message.get("tool_calls")
     texts = [message.get(key) for key in REASONING_KEYS]

@@ -1,0 +1,74 @@
+"""Counting what a chat's tokens go to: replies, reasoning, or tools."""
+
+import json
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from ...runtime.chat_packing import Chat, Place, Program, Row
+from .report import Counts
+
+_USE_OF_FIELD = {
+    "reasoning": "reasoning_tokens",
+    "tool_calls": "tool_tokens",
+    "tool_results": "tool_tokens",
+}
+
+
+class _Runs(NamedTuple):
+    """Runs of a layout's parts that have one use each."""
+
+    uses: list[str | None]  # The names of fields of `Counts`.
+    bounds: list[Place]  # Where each run starts, and then where the last ends.
+    only_replies: list[Place] | None  # Where each starts and ends, if there is no other use.
+
+
+class TokenUses:
+    def __init__(self, counts: Counts) -> None:
+        self._counts = counts
+        self._runs: dict[Program, _Runs] = {}
+
+    def count(self, row: Row, start: int = 0) -> None:
+        """Add the tokens from `start` on."""
+        chat, counts = row.chat, self._counts
+        if (runs := self._runs.get(chat.program)) is None:
+            runs = self._runs[chat.program] = _find_runs(chat)
+        if runs.only_replies is chat.edges and not start:  # Most chats, and located already.
+            counts.reply_tokens += sum(row.trained[1::2]) - sum(row.trained[::2])
+            return
+        for use, (first, end) in zip(runs.uses, pairwise(row.locate(runs.bounds)), strict=True):
+            if use:
+                setattr(counts, use, getattr(counts, use) + max(0, end - max(first, start)))
+
+    def forget_layouts(self) -> None:
+        """Or a dataset whose chats each have their own tools would fill the memory."""
+        if len(self._runs) > 256:
+            self._runs.clear()
+
+
+def _find_runs(chat: Chat) -> _Runs:
+    uses, program = list(_list_uses(chat)), chat.program
+    firsts = [at for at, use in enumerate(uses) if not at or use != uses[at - 1]]
+    bounds = [program.place(at, at > 0 and bool(uses[at - 1])) for at in (*firsts, len(uses))]
+    edges = [at for at, (a, b) in enumerate(pairwise([None, *uses, None])) if a != b]
+    is_usual = {*uses} <= {None, "reply_tokens"} and edges == [edge.part for edge in chat.edges]
+    return _Runs([uses[at] for at in firsts], bounds, chat.edges if is_usual else None)
+
+
+def _list_uses(chat: Chat) -> Iterator[str | None]:
+    messages, tools = chat.conversation.messages, json.loads(chat.conversation.tools or "[]")
+    names = [json.dumps(tool.get("function", tool)["name"])[1:-1] for tool in tools]
+    parts = chat.program.layout.parts
+    # Reasoning that is written inside a reply's text has no field, only the markers around it.
+    closers = {p.message: at for at, p in enumerate(parts) if p.sampled and "</think>" in p.text}
+    for at, part in enumerate(parts):
+        if part.slot and part.text in _USE_OF_FIELD:
+            yield _USE_OF_FIELD[part.text]
+        elif not part.sampled:  # Tools are no slots, but text that the template has written.
+            defines_tools = part.kind == "text" and any(name in part.text for name in names)
+            yield "tool_tokens" if defines_tools else None
+        elif at <= closers.get(part.message, -1):
+            yield "reasoning_tokens"
+        else:
+            is_call = not part.slot and "tool_calls" in messages[part.message]
+            yield "tool_tokens" if is_call else "reply_tokens"
