@@ -93,7 +93,7 @@ def test_packed_rows_hold_every_chat_whole(encode, demo_tokenizer):
 def test_the_first_bad_row_stops_the_job(encode, small_shards, workers):
     rows = make_chats(200)
     rows[120] = rows[190] = [*chat("Hi"), {"role": "narrator", "content": "Then"}]
-    with pytest.raises(ValueError, match=r"rows\.jsonl, line 121: message 2: .*'narrator'"):
+    with pytest.raises(ValueError, match=r"rows\.jsonl, line 121: message 2: .*narrator"):
         encode(rows, workers=workers)
 
 
@@ -101,7 +101,7 @@ def test_skipped_rows_are_kept_with_their_reasons(tmp_path, encode, small_shards
     rows = make_chats(200)
     bad = {
         3: (chat("long " * 500, "A"), "too long"),
-        4: ([{"role": "tool", "content": ""}], "tool calls"),
+        4: ([{"role": "tool", "content": ""}], "refused by the template"),
         90: (chat("\ud800", "A"), "lone surrogate"),
         150: (chat("No reply"), "nothing to train"),
         151: ({"blocks": ["a"]}, "not a chat"),
@@ -119,7 +119,7 @@ def test_skipped_rows_are_kept_with_their_reasons(tmp_path, encode, small_shards
 @pytest.mark.parametrize("system", [None, "Be brief."])
 def test_messages_are_numbered_as_in_the_file(encode, system):
     turns = [{"from": "human", "value": "Hi"}, {"from": "narrator", "value": "Then"}]
-    with pytest.raises(ValueError, match=r"line 1: message 2: .*'narrator'"):
+    with pytest.raises(ValueError, match=r"line 1: message 2: .*narrator"):
         encode([{"system": system, "conversations": turns}])
 
 

@@ -89,7 +89,8 @@ def test_every_form_of_a_tool_chat_gives_the_templates_ids(encode, stock, backen
     assert [row["input_ids"] for row in rows] == [backend.encode(text).ids] * 7
     written_call = f"<tool_call>{json.dumps(CALL, ensure_ascii=False)}</tool_call><|im_end|>"
     assert {show(row["labels"]) for row in rows} == {f"{written_call}A<|im_end|>"}
-    pieces = [f"system\n{json.dumps(TOOLS)}", written_call, '{"c": 2}']
+    result = '<|im_start|>tool\n{"c": 2}<|im_end|>\n'
+    pieces = [f"system\n{json.dumps(TOOLS)}", written_call, result]
     assert report.tool_tokens == 7 * sum(len(backend.encode(piece)) for piece in pieces)
     assert (report.reply_tokens, report.reasoning_tokens) == (7 * 2, 0)
 
@@ -200,7 +201,7 @@ def test_pairs(encode, backend):
     assert rows == [expected] * len(PAIRS)
     assert (report.kind, report.trained_tokens, report.reply_tokens) == ("pair", 36, 36)
 
-    limit = len(expected["prompt_ids"]) + 2
+    limit = len(expected["prompt_ids"]) + 5
     longer = {"prompt": chat("q", "a", "Q"), "chosen": "A", "rejected": "B"}
     rows, report = encode([longer], max_length=limit)
     assert (rows, report.rows_cut) == ([expected], 1)

@@ -27,6 +27,9 @@ class DocumentEncoder(RowEncoder):
         # Split at the allowed control tokens, which then stand at the odd places.
         segments = [self._allowed.split(passage.text) for passage in passages]
         encode = self.tokenizer.vocabulary.text_encoder.encode
+        for passage, texts in zip(passages, segments, strict=True):
+            if passage.opens_document and texts[0] and not texts[0].startswith((" ", "\u2581")):
+                texts[0] = self.tokenizer.vocabulary.first_prefix + texts[0]
         encoded = iter(encode([text for each in segments for text in each[::2]]))
         vocabulary = self.tokenizer.vocabulary
         controls = {**vocabulary.control_tokens, **vocabulary.marker_tokens}

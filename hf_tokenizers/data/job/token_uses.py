@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from ...runtime.chat_messages import NO_MESSAGE
 from ...runtime.chat_packing import Chat, Place, Program, Row
 from .report import Counts
 
@@ -64,6 +65,8 @@ def _list_uses(chat: Chat) -> Iterator[str | None]:
     for at, part in enumerate(parts):
         if part.slot and part.text in _USE_OF_FIELD:
             yield _USE_OF_FIELD[part.text]
+        elif part.message != NO_MESSAGE and messages[part.message]["role"] == "tool":
+            yield "tool_tokens"
         elif not part.sampled:  # Tools are no slots, but text that the template has written.
             defines_tools = part.kind == "text" and any(name in part.text for name in names)
             yield "tool_tokens" if defines_tools else None
