@@ -56,6 +56,8 @@ STOCK_MODELS = {
     "deepseek_v3": StockModel("deepseekv3_v4", "deepseek_v3", [1]),
     "gemma3": StockModel("gemma3", "gemma3_text", [1, 106]),
 }
+# The package's Llama 3.1 still has Llama 3.0's names for three tokens.
+_LLAMA3_1_NAMES = {2: "finetune_right_pad_id", 4: "eom_id", 5: "python_tag"}
 
 
 def fetch(name: str) -> Path:
@@ -91,6 +93,11 @@ def write_stock_repo(name: str, folder: Path) -> Path:
     }
     for file, content in files.items():
         (folder / file).write_text(json.dumps(content, indent=2), "utf-8")
+    for path in folder.glob("tokenizer*.json") if name == "llama3_1" else ():
+        text = path.read_text("utf-8")
+        for number, new in _LLAMA3_1_NAMES.items():
+            text = text.replace(f"<|reserved_special_token_{number}|>", f"<|{new}|>")
+        path.write_text(text, "utf-8")
     return folder
 
 

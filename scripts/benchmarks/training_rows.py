@@ -13,6 +13,9 @@ import fastokens
 from jinja2 import Environment
 from renderers.base import build_training_sample
 
+from hf_tokenizers.runtime.chat_methods import make_request
+from hf_tokenizers.runtime.chat_packing import join_rows
+
 from .renderers_peer import list_renderers
 from .subjects import Bench
 from .text import Chat, Tool
@@ -58,11 +61,11 @@ def race_arrays(bench: Bench) -> Iterator[Race]:
         return engine.encode_batch_flat(bench.apply(chats, tokenize=False))[0]
 
     def ours(chats: list[Chat]) -> Any:
-        encoded = encoder.encode([encoder.plan(chat, "assistant") for chat in chats])
-        return encoded.ids, encoded.labels
+        request = make_request("closed", "assistant")
+        return join_rows(encoder.encode([encoder.plan(chat, request) for chat in chats]))
 
     def agree(expected: bytes, found: Any) -> bool:
-        return expected == found[0].tobytes()
+        return expected == found.ids.tobytes()
 
     for peer, theirs, count in (
         ("bare Jinja, then fastokens", bare, 3000),
