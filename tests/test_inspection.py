@@ -86,11 +86,10 @@ def test_it_agrees_with_encode_chat(demo_tokenizer, family, train_on):
 
 def test_the_terminal_view_needs_no_colour(demo_tokenizer):
     view = inspect_chat(demo_tokenizer("velqora"), chat("Bye", "Hello!"))
-    assert show(view, 40).splitlines()[3:] == [
-        "",
+    assert show(view, 40).splitlines()[6:] == [
         "1. user  (8 tokens)",
         "  <|im_start|> use r  ↵   B  y  e",
-        "  ┄┄┄┄┄┄┄┄┄┄┄┄ ┄┄┄ ┄┄ ┄┄┄ ┄┄ ┄┄ ┄┄",
+        "  ┄┄┄┄┄┄┄┄┄┄┄┄ ┄┄┄ ┄┄ ┄┄┄ ── ── ──",
         "  [4]          374 88 205 40 95 75",
         "  <|im_end|>",
         "  ┄┄┄┄┄┄┄┄┄┄",
@@ -101,7 +100,7 @@ def test_the_terminal_view_needs_no_colour(demo_tokenizer):
         "  ┄┄┄┄┄┄┄┄┄┄┄┄ ┄┄ ┄┄┄ ┄┄┄ ┄┄┄┄ ┄┄┄ ━━ ━━",
         "  [4]          71 500 285 1773 205 46 75",
         "  l  lo  ! <|eot_id|>",
-        "  ━━ ━━━ ━ ━━━━━━━━━━",
+        "  ━━ ━━━ ━ ╍╍╍╍╍╍╍╍╍╍",
         "  82 328 7 [6]",
     ]
     assert str(view).startswith("Conversation  (20 tokens, 6 trained)")
@@ -112,7 +111,7 @@ def test_a_narrow_terminal_loses_nothing(demo_tokenizer, width):
     view = inspect_chat(demo_tokenizer("velqora"), chat("Hi", "東京🦊 a" + "\u0301" * 20))
     lines = show(view, width).splitlines()
     assert max(map(cell_len, lines)) <= width
-    rows = [at for at, line in enumerate(lines) if re.fullmatch("  [━┄ ]+", line)]
+    rows = [at for at, line in enumerate(lines) if re.fullmatch("  [━─╍┄ ]+", line)]
     spans = list_spans(view)
     for offset, name in ((-1, "visible_text"), (1, "visible_ids")):
         shown = "".join(lines[at + offset] for at in rows).replace(" ", "")
@@ -142,7 +141,7 @@ def test_a_chat_with_no_reply_is_a_prompt(demo_tokenizer):
     tokenizer, messages = demo_tokenizer("gemma3"), chat("Hi", system="Be brief.")
     view = inspect_chat(tokenizer, messages)
     assert list_ids(list_spans(view)) == tokenizer.build_chatml_ids(messages)
-    titles = ["added by the format", "2. user", "1. system", "2. user", "generation prompt"]
+    titles = ["added by the template", "2. user", "1. system", "2. user", "generation prompt"]
     assert [section.title for section in view.sections] == titles
     assert view.sections[1].detail.startswith("3 of its ")
     assert not any(list_trained(view)) and "shown as a prompt" in show(view)
@@ -247,11 +246,11 @@ def test_a_bad_row_is_reported_with_its_place_only_when_asked_for(tmp_path, demo
     ("family", "items", "options", "problem"),
     [
         ("velqora", ["<p>"], {}, "only pulpie"),
-        ("velqora", "Hi", {}, "list of messages"),
+        ("velqora", "Hi", {}, "must be a list"),
         ("velqora", [], {}, "empty"),
-        ("velqora", chat("Hi"), {"train_on": "user"}, "train_on is 'user'"),
+        ("velqora", chat("Hi"), {"train_on": "user"}, "train-on is 'user'"),
         ("velqora", [{"role": "assistant", "content": "a", "weight": 0}], {}, "nothing to train"),
-        ("pulpie", ["a"], {"train_on": "last"}, "train_on is for chats"),
+        ("pulpie", ["a"], {"train_on": "last"}, "train-on does not apply"),
         ("pulpie", ["a", 7], {}, "block 2"),
     ],
 )

@@ -10,11 +10,16 @@ from .options import (
     AllowSpecial,
     Column,
     Config,
+    CutReplies,
+    Date,
     Drop,
     Map,
     MaxLength,
+    Model,
     Split,
+    SplitTurns,
     TemplateOption,
+    TextUnit,
     TrainOn,
     parse_drop,
     parse_template_options,
@@ -23,7 +28,7 @@ from .running import console
 
 
 def encode(
-    model: Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id, stock or built.")],
+    model: Model,
     data: Annotated[
         list[str],
         Argument(metavar="DATA...", help="Files, folders, globs or hf://datasets/OWNER/NAME."),
@@ -36,21 +41,15 @@ def encode(
     kind: Annotated[
         str | None, Option(help="Take only this kind: chat, pair, kto or text.")
     ] = None,
-    text_unit: Annotated[
-        str, Option(help="A document in a text file: file, paragraph or line.")
-    ] = "file",
+    text_unit: TextUnit = "file",
     train_on: TrainOn = "assistant",
-    split_turns: Annotated[
-        bool, Option("--split-turns", help="Split every chat whose history the template rewrites.")
-    ] = False,
+    split_turns: SplitTurns = False,
     drop: Drop = None,
     allow_special: AllowSpecial = None,
     options: TemplateOption = None,
-    date: Annotated[
-        str | None, Option(metavar="YYYY-MM-DD", help="Today, for a template that writes it.")
-    ] = None,
+    date: Date = None,
     max_length: MaxLength = None,
-    cut_replies: Annotated[bool, Option("--cut-replies", help="Also cut into a reply.")] = False,
+    cut_replies: CutReplies = False,
     pack: Annotated[bool, Option("--pack", help="Fill rows to --max-length.")] = False,
     on_error: Annotated[str, Option(help="At a bad row: stop, or skip and list it.")] = "stop",
     workers: Annotated[int | None, Option(help="Default: one for each core.")] = None,

@@ -37,6 +37,15 @@ AllowSpecial = Annotated[
     list[str] | None,
     Option(metavar="TOKEN", help="Let text become this control token. Repeatable."),
 ]
+Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id, stock or built.")]
+TextUnit = Annotated[str, Option(help="A document in a text file: file, paragraph or line.")]
+SplitTurns = Annotated[
+    bool, Option("--split-turns", help="Split every chat whose history the template rewrites.")
+]
+Date = Annotated[
+    str | None, Option(metavar="YYYY-MM-DD", help="Today, for a template that writes it.")
+]
+CutReplies = Annotated[bool, Option("--cut-replies", help="Also cut into a reply.")]
 TemplateOption = Annotated[
     list[str] | None,
     Option("--option", metavar="KEY=VALUE", help="An option of the chat template. Repeatable."),

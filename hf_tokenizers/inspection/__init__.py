@@ -1,6 +1,6 @@
-"""A conversation or a page of blocks, token by token, for a terminal, a browser or a notebook."""
+"""A row of data, token by token, for a terminal, a browser or a notebook."""
 
-from .layout import inspect_chat, inspect_file
+from .rows import inspect_chat, inspect_file
 from .view import Inspection
 
 __all__ = ["Inspection", "inspect_chat", "inspect_file"]

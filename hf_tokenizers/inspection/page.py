@@ -12,7 +12,9 @@ _HOVER_IDS = 24  # A browser cuts off a longer tooltip.
 _LEGEND = (
     '<span class="token trained"><b>trained</b></span>'
     '<span class="token"><b>untrained</b></span>'
-    '<span class="token control"><b>control</b></span>'
+    '<span class="token added"><b>from the template</b></span>'
+    '<span class="token control added"><b>control</b></span>'
+    '<span class="token marker added"><b>marker</b></span>'
     "<span>{} space</span><span>{} newline</span><span>{} tab</span>"
 ).format(*WHITESPACE_MARKS.values())
 
@@ -38,11 +40,7 @@ def draw(title: str, summary: str, sections: Sequence[Section], notes: Sequence[
     lines = [
         f'<div class="hf-tokens tex2jax_ignore mathjax_ignore"><style>\n{style}</style>',
         f'<div class="top">{_draw_heading(title, summary)}<div class="key">{_LEGEND}</div></div>',
-        *(
-            f'<div class="part">{_draw_heading(section.title, section.detail)}'
-            f'<div class="tokens">{_draw_spans(section.spans)}</div></div>'
-            for section in sections
-        ),
+        *map(_draw_section, sections),
         *(f'<div class="note">{_quote(note)}</div>' for note in notes),
         "</div>",
     ]
@@ -57,8 +55,12 @@ def _draw_heading(title: str, detail: str) -> str:
     return f'<div class="heading"><strong>{_quote(title)}</strong> {_quote(detail)}</div>'
 
 
-def _draw_spans(spans: Sequence[Span]) -> str:
-    return "".join(_draw_span(span) + "<br>" * ("\n" in span.text) for span in spans)
+def _draw_section(section: Section) -> str:
+    heading = _draw_heading(section.title, section.detail)
+    if not section.spans:
+        return f'<div class="row">{heading}</div>'
+    spans = "".join(_draw_span(span) + "<br>" * ("\n" in span.text) for span in section.spans)
+    return f'<div class="part">{heading}<div class="tokens">{spans}</div></div>'
 
 
 def _draw_span(span: Span) -> str:
@@ -66,9 +68,9 @@ def _draw_span(span: Span) -> str:
     hover = [f"{token_id}: {_quote(piece)}" for token_id, piece in tokens]
     if len(span.ids) > _HOVER_IDS:
         hover.append(f"and {len(span.ids) - _HOVER_IDS:,} more")
-    return '<span class="token {}{}" title="{}"><b>{}</b><small>{}</small></span>'.format(
-        span.kind,
-        " trained" * span.trained,
+    return '{}<span class="token {}" title="{}"><b>{}</b><small>{}</small></span>'.format(
+        f'<span class="label">{span.label}</span>' if span.label else "",
+        span.kind + " trained" * span.trained + " added" * span.is_added,
         "&#10;".join(hover),
         escape(span.visible_text).translate(_FAINT_MARKS),
         span.visible_ids,

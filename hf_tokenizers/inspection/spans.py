@@ -3,13 +3,17 @@
 import unicodedata
 from codecs import utf_8_decode
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from ..terminal import as_text
+from ..runtime.chat_messages import NO_MESSAGE
+from ..terminal import as_text, count
 
-Kind = Literal["text", "control", "audio"]
+Kind = Literal["text", "control", "marker", "audio"]
+
+# A token's source is one of these two, or the field that it spells, such as "reasoning".
+TEMPLATE, AUDIO = "template", "audio"
 
 WHITESPACE_MARKS = {" ": "·", "\n": "↵", "\t": "⇥"}
 # Text that holds a mark itself is escaped, so that a mark always means whitespace.
@@ -19,6 +23,13 @@ _VISIBLE = str.maketrans(
 _SHOWN_AUDIO_IDS = 4
 
 
+class Token(NamedTuple):
+    id: int
+    trained: bool
+    source: str
+    message: int = NO_MESSAGE  # A position in the encoded conversation.
+
+
 @dataclass(frozen=True)
 class Span:
     kind: Kind
@@ -26,6 +37,12 @@ class Span:
     ids: tuple[int, ...]
     pieces: tuple[str, ...]  # The vocabulary's spelling of each id.
     trained: bool
+    source: str
+    label: str = ""  # Names the source, on the span where a new one starts.
+
+    @property
+    def is_added(self) -> bool:
+        return self.source == TEMPLATE
 
     @property
     def visible_text(self) -> str:
@@ -34,7 +51,7 @@ class Span:
 
     @property
     def visible_ids(self) -> str:
-        """Brackets tell a control token from text that spells one, also without colour."""
+        """Even without colour, brackets tell a control token from text that spells one."""
         shown = self.ids[:_SHOWN_AUDIO_IDS] if self.kind == "audio" else self.ids
         listed = "+".join(map(str, shown)) + ("+…" if shown != self.ids else "")
         return listed if self.kind == "text" else f"[{listed}]"
@@ -42,43 +59,42 @@ class Span:
 
 @dataclass(frozen=True)
 class Section:
-    """A message, a block, or ids that the format adds."""
+    """A message, a block, or ids that the template adds. With no spans, the heading of a row."""
 
     title: str
     detail: str
-    spans: list[Span]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    spans: list[Span] = field(default_factory=list)
 
 
 class SpanReader:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        self._control_ids = set(tokenizer.vocabulary.control_tokens.values())
-        self._audio_ids = range(0)
-        if hasattr(tokenizer, "semantic_begin_id"):
-            self._audio_ids = range(tokenizer.semantic_begin_id, tokenizer.semantic_end_id + 1)
+        vocabulary = tokenizer.vocabulary
+        self._kinds: dict[int, Kind] = dict.fromkeys(vocabulary.control_tokens.values(), "control")
+        self._kinds.update(dict.fromkeys(vocabulary.marker_tokens.values(), "marker"))
 
-    def read(self, ids: Sequence[int], trained: Sequence[bool]) -> list[Span]:
-        spans = []
-        runs = groupby(zip(ids, trained, strict=True), lambda t: (self._classify(t[0]), t[1]))
-        for (kind, is_trained), run in runs:
-            for text, group in self._group(kind, [token_id for token_id, _ in run]):
+    def spell(self, token_id: int) -> bytes:
+        """A token's text, which is empty for a control token."""
+        return self._tokenizer.vocabulary.token_bytes[token_id]
+
+    def read(self, tokens: Sequence[Token]) -> list[Span]:
+        spans, named = [], "text"  # Plain text needs no label, unless it follows another field.
+        runs = groupby(tokens, lambda token: (self._classify(token), token.trained, token.source))
+        for (kind, is_trained, source), run in runs:
+            for text, group in self._group(kind, [token.id for token in run]):
                 pieces = tuple(self._tokenizer.convert_ids_to_tokens(group))
-                spans.append(Span(kind, text, tuple(group), pieces, is_trained))
+                label = "" if source in (named, TEMPLATE, AUDIO) else source
+                named = label or named
+                spans.append(Span(kind, text, tuple(group), pieces, is_trained, source, label))
         return spans
 
-    def _classify(self, token_id: int) -> Kind:
-        if token_id in self._audio_ids:
-            return "audio"
-        return "control" if token_id in self._control_ids else "text"
+    def _classify(self, token: Token) -> Kind:
+        return "audio" if token.source == AUDIO else self._kinds.get(token.id, "text")
 
     def _group(self, kind: Kind, ids: list[int]) -> list[tuple[str, list[int]]]:
         if kind == "audio":
             return [(f"♪ {count(len(ids), 'audio code')}", ids)]
-        if kind == "control":
+        if kind != "text":
             return [(self._tokenizer.convert_ids_to_tokens(i), [i]) for i in ids]
         groups: list[tuple[list[str], list[int]]] = []
         for text, group in self._decode_whole_characters(ids):

@@ -1,15 +1,17 @@
-"""The terminal view. Each span is a column: its text, a bar that says if it is trained, its ids."""
+"""The terminal view. Each span is a column: its text, a bar, and its ids."""
 
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.rule import Rule
 from rich.text import Text
 
 from ..terminal import as_text
 from .spans import WHITESPACE_MARKS, Section, Span
 
-_TRAINED, _UNTRAINED = "━", "┄"
-_STYLES = {"text": "", "control": "bold magenta", "audio": "bold cyan"}
+# By whether a span is trained, and whether the template added it.
+_BARS = {(True, False): "━", (False, False): "─", (True, True): "╍", (False, True): "┄"}
+_STYLES = {"text": "", "control": "bold magenta", "marker": "magenta", "audio": "bold cyan"}
 _INDENT = "  "
 
 Column = tuple[Text, Text, Text]
@@ -17,18 +19,24 @@ Column = tuple[Text, Text, Text]
 
 def draw(
     title: str, summary: str, sections: Sequence[Section], notes: Sequence[str], width: int
-) -> Iterator[Text]:
+) -> Iterator[Text | Rule]:
     yield _draw_heading(title, summary)
     yield Text.assemble(
-        (_TRAINED * 2, "green"),
-        " trained  ",
-        (_UNTRAINED * 2, "dim"),
-        " untrained  ",
+        ("━━", "green"),
+        " trained  ── untrained  ",
+        ("╍╍", "green"),
+        (" ┄┄", "dim"),
+        " the same, but added by the template",
+    )
+    yield Text.assemble(
         ("[id]", _STYLES["control"]),
-        " control  {} space  {} newline  {} tab".format(*WHITESPACE_MARKS.values()),
+        " control token or marker  {} space  {} newline  {} tab".format(*WHITESPACE_MARKS.values()),
     )
     for section in sections:
         yield Text()
+        if not section.spans:
+            yield Rule(_draw_heading(section.title, section.detail), characters="═", style="dim")
+            continue
         yield _draw_heading(section.title, section.detail)
         for row in _wrap(section.spans, max(width - len(_INDENT), 2)):
             for cells in zip(*row, strict=True):
@@ -60,8 +68,10 @@ def _wrap(spans: Sequence[Span], width: int) -> Iterator[list[Column]]:
 def _draw_span(span: Span, width: int) -> Iterator[Column]:
     """One column, or several where the span is wider than the terminal."""
     texts, ids = chop_cells(span.visible_text, width), chop_cells(span.visible_ids, width)
-    style = _STYLES[span.kind] or ("green" if span.trained else "")
-    bar, bar_style = (_TRAINED, "green") if span.trained else (_UNTRAINED, "dim")
+    style = _STYLES[span.kind] or " ".join(["green"] * span.trained + ["dim"] * span.is_added)
+    bar, bar_style = _BARS[span.trained, span.is_added], "green" if span.trained else "dim"
+    for label in chop_cells(f"{span.label}:", width) if span.label else ():
+        yield Text(label, "reverse blue"), Text(" " * len(label)), Text(" " * len(label))
     for at in range(max(len(texts), len(ids))):
         above, below = ("".join(lines[at : at + 1]) for lines in (texts, ids))
         size = max(cell_len(above), len(below))

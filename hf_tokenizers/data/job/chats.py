@@ -28,7 +28,7 @@ class ChatRowEncoder(ConversationEncoder[Encoded]):
 
     def fit(self, row: Row, encoded: list[Encoded]) -> list[Encoded]:
         counts = self.counts
-        fitted = encoded if self.options.max_length is None else self._shorten(encoded)
+        fitted = encoded if self.options.max_length is None else self.shorten(encoded)
         for each in fitted if self._has_codes else ():
             self.tokenizer.collect_codes(each.chat)  # It refuses audio that lacks a codebook.
         if fitted is not encoded and (dropped := sum(map(len, encoded)) - sum(map(len, fitted))):
@@ -56,7 +56,7 @@ class ChatRowEncoder(ConversationEncoder[Encoded]):
     def pack(self, table: pa.Table, max_length: int) -> pa.Table:
         return pack_table(table, max_length)
 
-    def _shorten(self, encoded: list[Encoded]) -> list[Encoded]:
+    def shorten(self, encoded: list[Encoded]) -> list[Encoded]:
         """A split chat loses the rows that cannot fit, as a whole one loses its last exchanges."""
         fitted = []
         for each in encoded:

@@ -62,7 +62,7 @@ class ConversationEncoder(RowEncoder, Generic[Result]):
         planned, results = [], list[Result]()
         for entry in entries:
             try:
-                planned.append((entry, self.plan(entry.row, *self._prepare(entry.row))))
+                planned.append((entry, self.plan(entry.row, *self.prepare(entry.row))))
             except ChatError as error:
                 entry.reject(error)
         encoded = iter(self.encoder.encode([chat for _, chats in planned for chat in chats]))
@@ -77,7 +77,7 @@ class ConversationEncoder(RowEncoder, Generic[Result]):
         self.uses.forget_layouts()
         return self.make_table(results) if results else None
 
-    def _prepare(self, row: Row) -> tuple[Any, Request]:
+    def prepare(self, row: Row) -> tuple[Any, Request]:
         is_bare = row.tools is row.documents is row.chat_template_kwargs is None
         if not isinstance(row.system, str):
             return row.messages if is_bare else row.conversation, self._request
