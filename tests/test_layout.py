@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "hf_tokenizers"
-LAYERS = "runtime terminal assembly loading data inspection training publishing cli __init__"
+LAYERS = "runtime terminal assembly loading data inspection audit training publishing cli __init__"
 FILES = [file.relative_to(PACKAGE) for file in sorted(PACKAGE.rglob("*.py"))]
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from .audit import audit
 from .data import encode
 from .inspection import inspect
 from .publishing import build, push, verify
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, build, verify, push, inspect, encode):
+for command in (train, build, verify, push, inspect, encode, audit):
     app.command()(command)
 
 

@@ -1,0 +1,131 @@
+"""What a template drops, garbles or refuses.
+
+To see whether a text arrives, we put a numbered word into it and look for that word in the result.
+The text itself would not do: the template may escape it, or write the same words for other reasons.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from .chats import Chat, Field, FieldKind, edit_fields
+from .findings import Evidence, excerpt
+from .forms import FORM_PAIRS, PLAIN_TEXT, STRING_ARGUMENTS, TEXT_PARTS, Form
+from .stock import StockRepo
+
+_WORD = "zq{}qz"
+_FINDINGS: dict[FieldKind, str] = {
+    "system text": "lost-system-text",
+    "user text": "lost-message",
+    "other roles' text": "lost-message",
+    "reply text": "lost-message",
+    "reasoning": "lost-reasoning",
+    "call name": "lost-tool-call",
+    "tool result": "lost-tool-result",
+    "tool name": "lost-tools",
+    "document": "lost-documents",
+}
+
+
+class Loss(NamedTuple):
+    field: Field
+    is_partial: bool
+
+
+def check_losses(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
+    for loss in list_losses(repo, chat):
+        name, at = _name_loss(repo, chat, loss), loss.field.message
+        details = {"roles": [chat.messages[at or 0]["role"]]} if name == "lost-message" else {}
+        yield Evidence(name, excerpt(repo.render(chat).text), details)
+
+
+def check_forms(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
+    """Compare the chat as it is written with the same chat in the form that the template reads."""
+    good = repo.adapt(chat)
+    if repo.render(good).error:
+        return
+    for pair, preferred in zip(FORM_PAIRS, repo.forms, strict=True):
+        form = pair[pair[0] is preferred]
+        given = repo.adapt(chat, but=preferred)
+        if given == good:
+            continue
+        rendering = repo.render(given)
+        if rendering.error:
+            yield Evidence(f"refused-{form.name}", rendering.error)
+        elif _is_garbled(repo, form, given, good):
+            yield Evidence(f"garbled-{form.name}", excerpt(rendering.text))
+
+
+def list_losses(repo: StockRepo, chat: Chat) -> list[Loss]:
+    """The fields that do not arrive whole. There are none if the template raises."""
+    numbers, marked_fields = count(), []
+
+    def mark(field: Field) -> str:
+        if field.kind not in _FINDINGS or not field.text.strip():
+            return field.text
+        # One word near the start and one at the end, for templates that keep only a part.
+        words = [_WORD.format(next(numbers))]
+        text = field.text + words[0]
+        if space := re.search(r"\s", field.text):
+            words.append(_WORD.format(next(numbers)))
+            text = text[: space.end()] + words[1] + text[space.end() :]
+        marked_fields.append((field, words))
+        return text
+
+    rendering = repo.render(edit_fields(chat, mark))
+    if rendering.error:
+        return []
+    arrived = set(re.findall(_WORD.format(r"\d+"), rendering.text))
+    return [
+        Loss(field, is_partial=not arrived.isdisjoint(words))
+        for field, words in marked_fields
+        if not arrived.issuperset(words)
+    ]
+
+
+def _name_loss(repo: StockRepo, chat: Chat, loss: Loss) -> str:
+    """Find the cause, by taking away what might be it and looking again."""
+    kind, _, at = loss.field
+    if at is None or kind not in ("reply text", "reasoning", "call name"):
+        return _FINDINGS[kind]
+    message = chat.messages[at]
+
+    def survives_as(**changes: object) -> bool:
+        shorter = repo.adapt(replace(chat, messages=[*chat.messages[:at], message | changes]))
+        lost = (each.field for each in list_losses(repo, shorter))
+        is_lost = any(field.kind == kind and field.message == at for field in lost)
+        return not is_lost and not repo.render(shorter).error
+
+    if kind == "reasoning" or loss.is_partial:
+        if survives_as():
+            return "old-reasoning-left-out"
+        return "cut-reply" if kind == "reply text" else "lost-reasoning"
+    calls = message.get("tool_calls")
+    if kind == "reply text":
+        return "lost-text-or-call" if calls else "lost-message"
+    if message.get("content") and survives_as(content=""):
+        return "lost-text-or-call"
+    if len(calls or ()) > 1 and survives_as(content="", tool_calls=message["tool_calls"][:1]):
+        return "lost-parallel-call"
+    return "lost-tool-call"
+
+
+def _is_garbled(repo: StockRepo, form: Form, given: Chat, good: Chat) -> bool:
+    if form is STRING_ARGUMENTS:  # How the caller spaced or escaped their JSON is no fault.
+        given = form.rewrite(good)
+    if form in (PLAIN_TEXT, TEXT_PARTS):  # Nor is what a template puts between parts.
+        lost = [{loss.field.message for loss in list_losses(repo, each)} for each in (given, good)]
+        printed = [_count_printed_parts(repo.render(each).text) for each in (given, good)]
+        return not lost[0] <= lost[1] or printed[0] > printed[1]
+    return _squeeze(repo.render(given).text) != _squeeze(repo.render(good).text)
+
+
+def _count_printed_parts(text: str) -> int:
+    """Parts that were written as Python or JSON, in place of their text."""
+    return len(re.findall(r"""['"]type\\?['"]: ?\\?['"]text""", text))
+
+
+def _squeeze(text: str) -> str:
+    return "".join(text.split())

@@ -1,0 +1,42 @@
+"""What is right for a repo, by this package's own encoder: its control tokens and its labels."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ..loading import load
+from ..runtime.vocabulary import IGNORED
+from .chats import Chat
+from .probes import EXCHANGE
+
+
+class Labelled(NamedTuple):
+    ids: list[int]
+    trained: list[bool]
+    message_indices: list[int]
+
+
+class Reference:
+    """Raises ValueError for a repo whose chats this package cannot encode."""
+
+    def __init__(self, folder: Path) -> None:
+        self.tokenizer = load(folder)
+        self.control_tokens: Mapping[str, int] = self.tokenizer.vocabulary.control_tokens
+        self.marker_tokens: Mapping[str, int] = self.tokenizer.vocabulary.marker_tokens
+
+    def label(self, chat: Chat, train_on: str = "assistant") -> Labelled | None:
+        """The chat as a training row, if it can be one."""
+        try:
+            row = self.tokenizer.encode_chat(chat.to_dict(), train_on=train_on, return_details=True)
+        except (TypeError, ValueError):
+            return None
+        trained = [label != IGNORED for label in row["labels"]]
+        return Labelled(row["input_ids"], trained, row["message_indices"])
+
+    @cached_property
+    def closing_ids(self) -> list[int]:
+        """What the template writes after the end token of the last reply, such as an EOS."""
+        if (row := self.label(EXCHANGE)) is None:
+            return []
+        return row.ids[len(row.ids) - row.trained[::-1].index(True) :]
