@@ -1,24 +1,26 @@
 """Loading a tokenizer as the installed class, without running any code from its repo."""
 
-from contextlib import suppress
+from codecs import BOM_UTF8
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from transformers import PreTrainedTokenizerBase
+
+from .assembly.adoption import adopt, has_tokenizer_json, require_template
 from .assembly.assemble import assemble
-from .assembly.families import FAMILIES, Family, get_family
+from .assembly.families import ADOPTED, Family, get_family
 from .assembly.source_template import compare_with_source
-from .assembly.sources import find_source
+from .assembly.sources import Source, fetch_model_configs, find_source
 from .assembly.tokenizer_files import (
     CONFIG,
-    GENERATION_CONFIG,
     TOKENIZER_JSON,
     VOCABULARY_FILES,
+    list_foreign_templates,
     read_json,
+    read_output_size,
     read_stop_ids,
 )
-from .runtime.tokenization_gpt import MODEL_FILE, GPTTokenizer
-from .runtime.tokenization_template import TemplateTokenizerFast
 
 
 def load(
@@ -28,43 +30,69 @@ def load(
     revision: str | None = None,
     local_dir: str | Path | None = None,
     allow_different_ids: bool = False,
-) -> Any:
-    """The tokenizer of a built repo, or of a stock one given its `family`.
+) -> PreTrainedTokenizerBase:
+    """Any chat model's tokenizer, or a built repo's, as this package's class. No code of the repo's
+    runs, so a stranger's repo needs no trust.
 
     `source` is a folder, a vocabulary file or a Hub id. A Hub id is looked for in `local_dir`, or
     else in the cache, before it is downloaded there. With a `revision`, `local_dir` is brought to
     that revision first.
+
+    A `family` puts its built-in format on the source's vocabulary. If the source's own template
+    gives other ids, that needs `allow_different_ids`.
     """
     found = find_source(source, revision, prefer_cache=True, local_dir=local_dir)
     built_as = None
     if found.file is None or found.file.name in VOCABULARY_FILES:
         built_as = read_json(found.folder / CONFIG).get("tokenizer_family")
-    if built_as is None and family is None:
-        stop_ids = read_stop_ids(found.folder)
-        return TemplateTokenizerFast.from_pretrained(found.folder, stop_tokens=stop_ids)
-    chosen = get_family(family or built_as)
+    chosen = get_family(family or built_as or ADOPTED.name)
     if built_as == chosen.name:
-        tokenizer = _load_built(source, found.folder, chosen)
+        tokenizer = _load_in_place(source, Source(found.folder), chosen)
     else:
-        lacks_stop_ids = not (found.folder / GENERATION_CONFIG).is_file()
-        if chosen.adapts_to_source and lacks_stop_ids and found.hub_id and local_dir is None:
-            with suppress(ValueError):  # AutoTokenizer leaves that file out of the cache.
-                found = find_source(source, revision)
-        with TemporaryDirectory() as folder:
-            assembly = assemble(Path(folder), found, chosen)
-        if chosen.follows_source_template and built_as is None:
-            compare_with_source(assembly, found.folder, allow_different_ids)
-        tokenizer = assembly.tokenizer
+        if local_dir is None:
+            fetch_model_configs(found)
+        tokenizer = _load_stock(source, found, chosen, allow_different_ids)
     tokenizer.name_or_path = str(source)
     return tokenizer
 
 
-def _load_built(source: str | Path, folder: Path, family: Family) -> Any:
-    is_fast = (folder / TOKENIZER_JSON).is_file()
-    if not is_fast and not (family.name == "gpt" and (folder / MODEL_FILE).is_file()):
-        raise ValueError(f"{source} has no {TOKENIZER_JSON}; build or download it again")
+def _load_stock(
+    name: str | Path, source: Source, family: Family, allow_different_ids: bool
+) -> PreTrainedTokenizerBase:
+    if family is ADOPTED and has_tokenizer_json(source):
+        return _load_in_place(name, source, family, chat_template=require_template(source))
+    with TemporaryDirectory() as folder:  # For the files that have to be converted.
+        if family is ADOPTED:
+            return adopt(Path(folder), source).tokenizer
+        assembly = assemble(Path(folder), source, family)
+    if family.follows_source_template and list_foreign_templates(source.folder):
+        compare_with_source(assembly, source.folder, allow_different_ids)
+    return assembly.tokenizer
+
+
+def _load_in_place(
+    name: str | Path, source: Source, family: Family, **settings: Any
+) -> PreTrainedTokenizerBase:
+    folder, file = source.folder, source.file or source.folder / TOKENIZER_JSON
+    has_model = any((folder / each).is_file() for each in VOCABULARY_FILES)
+    if not (file.is_file() or (family.slow_class and has_model)):
+        raise ValueError(f"{name} has no {TOKENIZER_JSON}; build or download it again")
+    if source.file:
+        settings["tokenizer_file"] = str(file)
+    if rows := read_output_size(folder):
+        settings["output_size"] = rows
     try:
-        return (family.tokenizer_class if is_fast else GPTTokenizer).from_pretrained(folder)
+        if family is ADOPTED:
+            stored = read_json(folder / CONFIG).get("stop_tokens") or ()
+            settings["stop_tokens"] = list(dict.fromkeys([*stored, *read_stop_ids(folder)]))
+        tokenizer_class = family.tokenizer_class if file.is_file() else family.slow_class
+        return tokenizer_class.from_pretrained(folder, **settings)
     except Exception as error:  # `tokenizers` raises nothing narrower.
-        read_json(folder / TOKENIZER_JSON)  # Says what the file holds, if that is the cause.
-        raise ValueError(f"{source} does not load: {error}") from error
+        read_json(file)  # Says what the file holds, if that is the cause.
+        for each in (file, folder / CONFIG):
+            if each.is_file() and each.read_bytes().startswith(BOM_UTF8):
+                raise ValueError(
+                    f"{each} starts with a byte order mark, which transformers cannot read; save "
+                    "it as UTF-8 without one, or run `hf-tokenizers build` on its folder"
+                ) from None
+        raise ValueError(f"{name} does not load: {error}") from error

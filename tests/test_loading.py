@@ -61,8 +61,8 @@ def test_a_stock_source_loads_given_its_family_and_outlives_it(source, demo_toke
     assert load(tmp_path / "saved").build_chatml_ids(HELLO) == expected
 
 
-def test_a_stock_source_needs_a_known_family():
-    with pytest.raises(ValueError, match=r"not built by hf-tokenizers.*velqora"):
+def test_a_stock_source_without_a_template_needs_a_known_family():
+    with pytest.raises(ValueError, match=r"has no chat template.*family"):
         load(REFERENCE / "velqora")
     with pytest.raises(ValueError, match="no family 'bert'"):
         load(REFERENCE / "velqora", "bert")

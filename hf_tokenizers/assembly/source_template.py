@@ -11,12 +11,12 @@ def compare_with_source(assembly: Assembly, folder: Path, allow_different_ids: b
     difference = find_template_difference(folder, assembly.tokenizer, assembly.vocabulary.backend)
     if difference is None:
         return []
-    note = f"This format's ids differ from those of the source's chat template: {difference}."
+    note = f"The new ids differ from those of the source's chat template: {difference}."
     if not allow_different_ids:
         raise ValueError(
-            f"{note} The model was trained on the source's, so adopt that: leave the family out, "
-            "as in `hf-tokenizers build SOURCE` or `load(source)`. Otherwise match it under "
-            "[format] in a recipe (often `default_system` is enough), or accept other ids with "
+            f"{note} The model was trained on the source's, so adopt that, with no family: "
+            "`hf-tokenizers build SOURCE` or `load(source)`. Otherwise match it under [format] in "
+            "a recipe (often `default_system` is enough), or accept other ids with "
             "--allow-different-ids (`allow_different_ids=True`)."
         )
     return [note]

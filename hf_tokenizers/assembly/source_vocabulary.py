@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -10,10 +10,9 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
-from ..runtime.tokenization_gpt import open_model
 from .sentencepiece_comparison import find_difference
 from .sentencepiece_conversion import InexactConversionError, convert_sentencepiece
-from .sentencepiece_model import Piece, describe_losses, has_dummy_prefix, parse_model
+from .sentencepiece_model import Piece, describe_losses, parse_model
 from .sources import Source
 from .tokenizer_files import (
     CONFIG,
@@ -41,8 +40,6 @@ class SourceVocabulary:
     config: dict[str, Any]
     sha256: str
     sentencepiece_model: bytes | None = None
-    content_prefix: str | None = None  # What a template writes between header and content.
-    drops_spaces: bool = False
     notes: list[str] = field(default_factory=list)
 
 
@@ -70,12 +67,7 @@ def read_sentencepiece(
     source: Source, markers: dict[str, str | int], others: tuple[str, ...], headers: list[str]
 ) -> SourceVocabulary:
     """`markers` gives `im_start_id` and `im_end_id`, each as an id or as a piece to look up."""
-    file = _find_file(source, SENTENCEPIECE_FILES)
-    model = read_file(file)
-    try:
-        pieces = parse_model(model).pieces
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+    file, model, pieces = _read_model(source)
     ids = {piece.piece: token_id for token_id, piece in enumerate(pieces)}
     stored = read_json(source.folder / CONFIG)
     config = read_settings(source.folder)
@@ -98,23 +90,41 @@ def read_sentencepiece(
     control = [pieces[config[name]].piece for name in markers] + [t for t in others if t in ids]
     vocabulary = SourceVocabulary(None, config, sha256(model).hexdigest(), model)
     vocabulary.notes = describe_losses(model)
-    vocabulary.content_prefix = " " if has_dummy_prefix(model) else ""
-    vocabulary.drops_spaces = open_model(model).normalize("a  a") == open_model(model).normalize(
-        "a a"
-    )
     try:
-        converted = convert_sentencepiece(model, control)
-        obstacle = find_difference(model, control, converted, headers)
-    except InexactConversionError as error:
-        obstacle = str(error)
-    if obstacle:
+        vocabulary.backend = _convert_exactly(model, control, headers)
+    except InexactConversionError as obstacle:
         vocabulary.notes.append(
             "This repo has the slow class alone and no chat template, since no tokenizer.json "
             f"gives exactly this model's ids. {obstacle}"
         )
-    else:
-        vocabulary.backend = Tokenizer.from_str(json.dumps(converted))
     return vocabulary
+
+
+def read_bare_sentencepiece(source: Source) -> tuple[Tokenizer, bytes]:
+    """A SentencePiece model that no config describes, converted exactly, and its own bytes."""
+    file, model, _ = _read_model(source)
+    try:
+        return _convert_exactly(model, [], []), model
+    except InexactConversionError as obstacle:
+        raise ValueError(
+            f"a chat template needs a tokenizer.json, and none gives exactly the ids of {file}. "
+            f"{obstacle}"
+        ) from None
+
+
+def _read_model(source: Source) -> tuple[Path, bytes, Sequence[Any]]:
+    model = read_file(file := _find_file(source, SENTENCEPIECE_FILES))
+    try:
+        return file, model, parse_model(model).pieces
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None
+
+
+def _convert_exactly(model: bytes, control: list[str], headers: list[str]) -> Tokenizer:
+    converted = convert_sentencepiece(model, control)
+    if difference := find_difference(model, control, converted, headers):
+        raise InexactConversionError(difference)
+    return Tokenizer.from_str(json.dumps(converted))
 
 
 def _find_file(source: Source, names: tuple[str, ...]) -> Path:

@@ -5,9 +5,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+from huggingface_hub import errors, hf_hub_download, snapshot_download, try_to_load_from_cache
 
-from .tokenizer_files import CONFIG, SOURCE_PATTERNS, VOCABULARY_FILES
+from .tokenizer_files import (
+    CONFIG,
+    GENERATION_CONFIG,
+    MODEL_CONFIG,
+    SOURCE_PATTERNS,
+    VOCABULARY_FILES,
+)
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.model)")
 
@@ -55,6 +61,20 @@ def find_source(
         )
     folder = _download(source, revision, local_dir, patterns)
     return Source(folder, None, source, folder.name if local_dir is None else revision)
+
+
+def fetch_model_configs(source: Source) -> None:
+    """Add the model's configs to a cached repo, since `AutoTokenizer` leaves some out of the cache.
+    The cache also remembers that a repo lacks one. Offline, the tokenizer does without them."""
+    for name in (GENERATION_CONFIG, MODEL_CONFIG, "chat_template.json") if source.hub_id else ():
+        repo, commit = str(source.hub_id), source.revision
+        if try_to_load_from_cache(repo, name, revision=commit) is None:
+            try:
+                hf_hub_download(repo, name, revision=commit)
+            except errors.RemoteEntryNotFoundError:
+                continue
+            except Exception:  # The client's transport errors have no base of its own.
+                return
 
 
 def _holds_tokenizer(folder: Path) -> bool:

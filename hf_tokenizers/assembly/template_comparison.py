@@ -1,18 +1,26 @@
 """Comparing a new tokenizer with the chat template that it would take the place of."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError, meta
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase
-from transformers.utils.chat_template_utils import _compile_jinja_template, render_jinja_template
+from transformers.utils.chat_template_utils import render_jinja_template
 
+from ..runtime.chat_probes import Habits
+from ..runtime.chat_sandbox import ChatTemplate, compile_template
 from .ordinary_chats import CALL, DOCUMENT, ORDINARY_CHATS, ORDINARY_PROMPTS, RESULT, TOOL, chat
 from .source_vocabulary import SPECIAL_NAMES, open_backend, read_settings
-from .tokenizer_files import TOKENIZER_JSON, read_chat_template
+from .tokenizer_files import (
+    CONFIG,
+    TOKENIZER_JSON,
+    list_foreign_templates,
+    read_chat_template,
+    read_json,
+)
 
 _NO_OPTIONS = {"messages", "add_generation_prompt", "tools", "documents", *SPECIAL_NAMES}
 _OPTION_VALUES = (False, True, "high")
@@ -68,12 +76,19 @@ def find_template_difference(
 
 
 def list_written_tokens(folder: Path, backend: Tokenizer) -> list[str]:
-    """The added tokens that are not special and that the folder's template writes as markup."""
-    templates = read_chat_template(folder) or {}
-    text = "".join(templates.values() if isinstance(templates, dict) else templates)
-    added = sorted(backend.get_added_tokens_decoder().items())
-    spellings = (token.content for _, token in added if not token.special)
-    return [token for token in spellings if token in text and any(map(str.isalpha, token))]
+    """The added tokens that are not special, and that the folder's template writes as markup."""
+    added = backend.get_added_tokens_decoder().values()
+    plain = {token.content for token in added if not token.special}
+    written = set(read_json(folder / CONFIG).get("marker_tokens") or ())
+    for template in _compile(list_foreign_templates(folder).values()):
+        written |= Habits(template, {}, plain).written_tokens
+    return sorted(written & plain)
+
+
+def _compile(templates: Iterable[str]) -> Iterator[ChatTemplate]:
+    for text in templates:
+        with suppress(ValueError):  # Rendering says what is wrong, if this template is ever used.
+            yield compile_template(text)
 
 
 def _compare(tokenizer: PreTrainedTokenizerBase, probe: _Probe, theirs: list[int]) -> str | None:
@@ -115,16 +130,10 @@ def _list_probes(templates: list[str]) -> Iterator[_Probe]:
     silent = reply | {"content": ""}
     calling = [user, silent | {"tool_calls": [CALL]}, RESULT]
     yield _Probe("a tool call", calling, prompting, _Probe("", [user, silent, RESULT], prompting))
-    for name in sorted(set().union(*map(_list_options, templates))):
+    for name in sorted(
+        {v for template in _compile(templates) for v in template.variables} - _NO_OPTIONS
+    ):
         for value in _OPTION_VALUES:
             for plain in (prompt, whole):
                 options = plain.options | {name: value}
                 yield _Probe(f"the option {name}={value!r}", plain.messages, options, plain)
-
-
-def _list_options(template: str) -> set[str]:
-    try:
-        tree = _compile_jinja_template(template).environment.parse(template)
-    except TemplateError:  # Rendering says what is wrong, if this template is ever used.
-        return set()
-    return meta.find_undeclared_variables(tree) - _NO_OPTIONS

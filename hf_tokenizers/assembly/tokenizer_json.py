@@ -12,13 +12,17 @@ from .families import Family
 
 
 def prepare_tokenizer_json(
-    source: Tokenizer, family: Family, chat_format: ChatFormat | None, marks: bool
+    source: Tokenizer,
+    family: Family,
+    chat_format: ChatFormat | None,
+    marks: bool,
+    markers: list[str],
 ) -> dict[str, Any]:
     content = json.loads(source.to_str())
     content["truncation"] = content["padding"] = None
     if "dropout" in content["model"]:
         content["model"]["dropout"] = None
-    _prepare_control_tokens(content["added_tokens"], source, family, chat_format)
+    _prepare_control_tokens(content["added_tokens"], source, family, chat_format, markers)
     content["post_processor"] = _choose_post_processor(source, family, chat_format)
     for name, key, steps in (
         ("normalizer", "normalizers", _list_escape_steps(family)),
@@ -32,11 +36,11 @@ def prepare_tokenizer_json(
 
 
 def _list_escape_steps(family: Family) -> list[dict[str, Any]]:
-    # JavaScript takes a stretch of text for a token if that is all it spells once normalised. So
+    # JavaScript takes a run of text for a token if that is all it spells once normalised. So
     # an escape at the very end becomes a cut. `$` also matches before a newline, hence the first
     # step; look-around would be slow in some engines.
     changes = [("Regex", f"{ESCAPE}(?:{ESCAPE}){{0,9}}\n", "\n"), ("Regex", f"{ESCAPE}$", CUT)]
-    if family.name == "gpt":  # Its header is always part of the stretch.
+    if family.joins_header:  # Then no text stands alone.
         changes = []
     return [
         {"type": "Replace", "pattern": {kind: pattern}, "content": content}
@@ -45,18 +49,22 @@ def _list_escape_steps(family: Family) -> list[dict[str, Any]]:
 
 
 def _list_cut_steps(family: Family, chat_format: ChatFormat | None) -> list[dict[str, Any]]:
-    if family.name == "gpt" and not (chat_format and chat_format.separate_reasoning):
+    if family.joins_header and not (chat_format and chat_format.separate_reasoning):
         return []
     # JavaScript would keep a separator that is given as a String.
     return [{"type": "Split", "pattern": {"Regex": CUT}, "behavior": "Removed", "invert": False}]
 
 
 def _prepare_control_tokens(
-    added: list[dict[str, Any]], source: Tokenizer, family: Family, chat_format: ChatFormat | None
+    added: list[dict[str, Any]],
+    source: Tokenizer,
+    family: Family,
+    chat_format: ChatFormat | None,
+    markers: list[str],
 ) -> None:
     """Control tokens must match exactly as written, before the escape mark is deleted."""
     named = chat_format.named_tokens if chat_format else ()
-    markers = (chat_format and chat_format.reasoning) or ()
+    markers = [*markers, *((chat_format and chat_format.reasoning) or ())]
     present = {token["content"] for token in added}
     exact = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
     for token in dict.fromkeys(named):

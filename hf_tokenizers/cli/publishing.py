@@ -8,29 +8,34 @@ from typer import Argument, Option
 from .options import (
     Branch,
     Column,
+    Config,
     CreatePr,
     Demo,
     DifferentIds,
     DryRun,
     Force,
+    Map,
     Public,
     Repo,
+    Split,
     Trust,
 )
 from .running import console, waiting
 
 
 def build(
-    recipe: Annotated[str, Argument(metavar="FAMILY_OR_RECIPE", help="A name or a .toml file.")],
-    source: Annotated[str | None, Option(help="A folder, a vocabulary file or a Hub id.")] = None,
+    recipe: Annotated[
+        str, Argument(metavar="SOURCE", help="A model's folder or Hub id, a family, or a recipe.")
+    ],
+    source: Annotated[str | None, Option(help="The vocabulary for a family or recipe.")] = None,
     revision: Annotated[str | None, Option(help="The Hub revision of the source.")] = None,
     demo: Demo = False,
     out: Annotated[Path | None, Option(help="Default: model_repos/NAME.")] = None,
     force: Force = False,
     allow_different_ids: DifferentIds = False,
-    verify: Annotated[bool, Option(help="Check every route before writing.")] = True,
+    verify: Annotated[bool, Option(help="Verify the repo before writing.")] = True,
 ) -> None:
-    """Assemble a repo, and verify it."""
+    """Make a repo of any chat model, or of a family or recipe, and verify it."""
     from ..data.reading import expand_home
     from ..publishing.build import build_repo
     from ..publishing.display import print_builds, print_verification
@@ -57,10 +62,14 @@ def verify(
     repo: Repo,
     chats: Annotated[list[str] | None, Option(help="Also check the chats in this file.")] = None,
     column: Column = None,
+    columns: Map = None,
+    split: Split = None,
+    config: Config = None,
     revision: Annotated[str | None, Option(help="The Hub revision.")] = None,
     trust_remote_code: Trust = False,
 ) -> None:
-    """Prove that every route gives the same ids."""
+    """Check that a built repo gives the same ids however it is used."""
+    from ..data.reading import parse_map
     from ..publishing.display import print_verification
     from ..publishing.verification import verify_repo
 
@@ -69,6 +78,9 @@ def verify(
             repo,
             chats=chats or (),
             column=column,
+            columns=parse_map(columns),
+            split=split,
+            config=config,
             revision=revision,
             trust_remote_code=trust_remote_code,
         )

@@ -1,13 +1,13 @@
 """Building a repo: assemble it aside, check it, and only then touch the output folder."""
 
-import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
+from ..assembly.adoption import adopt, apply_template
 from ..assembly.assemble import Assembly, assemble
+from ..assembly.families import ADOPTED
 from ..assembly.sentencepiece_export import export_sentencepiece
 from ..assembly.source_template import compare_with_source
 from ..assembly.source_vocabulary import SourceVocabulary
@@ -18,18 +18,16 @@ from ..assembly.tokenizer_files import (
     TOKENIZER_MODEL,
     read_json,
 )
-from ..runtime.tokenization_pulpie import SEP
 from ..training import TRAINABLE_FAMILIES
-from .build_record import BUILD_RECORD, CARD, LICENCE_PATTERNS, RECORD_VERSION, write_record
+from .build_record import BUILD_RECORD, CARD, LICENCE_PATTERNS, is_as_built, write_record
 from .card import list_licences, write_card
 from .demo import write_demo_source
 from .embeddings import check_embedding_table
 from .installation import install, list_files, undo_killed_build
-from .recipes import RECIPE_FOLDER, Recipe
+from .recipes import RECIPE_FOLDER, Recipe, restore_recipe
+from .references import write_references
 from .replacement import Consent, Replacement, holds_model, plan_replacement
 from .repo_files import REFERENCES
-from .route_checker import build as build_ids_and_mask
-from .samples import list_reference_cases
 from .verification import Verification, verify_repo
 
 _SOURCE_PATTERNS = (*SOURCE_PATTERNS, *LICENCE_PATTERNS)
@@ -57,6 +55,7 @@ def build_repo(
     allow_different_ids: bool = False,
     verify: bool = True,
 ) -> Build:
+    """Build a recipe into `out`, which is changed only if every check passes."""
     name = f"{recipe.name}-demo" if demo else recipe.name
     out = Path(out or out_parent / name).expanduser()
     if out.exists() and not out.is_dir():
@@ -65,12 +64,7 @@ def build_repo(
     with TemporaryDirectory() as scratch:
         found = _find_source(recipe, source, revision, Path(scratch, "demo") if demo else None)
         (staged := Path(scratch, "repo")).mkdir()
-        assembly = assemble(
-            staged, found, recipe.family, recipe.format, recipe.options, recipe.marks
-        )
-        _write_tokenizer_model(staged, assembly.vocabulary, found)
-        notes = _review(assembly, recipe, found, allow_different_ids)
-        _write_documents(staged, assembly, recipe, found, demo, notes)
+        assembly, notes = _write_repo(staged, recipe, found, demo, allow_different_ids)
         tokenizer, names = assembly.tokenizer, list_files(out)
         if MODEL_CONFIG not in names:
             notes += check_embedding_table(tokenizer, found.folder)
@@ -87,6 +81,42 @@ def build_repo(
     install(replacement, out)
     notes += replacement.notes
     return Build(name, out, type(tokenizer).__name__, len(tokenizer), notes, verification)
+
+
+def _write_repo(
+    folder: Path, recipe: Recipe, source: Source, demo: bool, allow_different_ids: bool
+) -> tuple[Assembly, list[str]]:
+    """Returns what was made, and what the people who use this repo should know."""
+    earlier = {}
+    if recipe.family is ADOPTED and recipe.template is None:
+        earlier = read_json(source.folder / BUILD_RECORD)  # A built repo gets today's code.
+        recipe = restore_recipe(recipe, source.folder) or recipe
+    assembly = _assemble(folder, recipe, source)
+    _write_tokenizer_model(folder, assembly.vocabulary, source)
+    notes = _review(assembly, recipe, source, allow_different_ids)
+    (folder / REFERENCES).write_bytes(write_references(assembly.tokenizer))
+    for name, file in list_licences(source).items():
+        shutil.copyfile(file, folder / name)
+    card = source.folder / CARD
+    if earlier and not recipe.card and card.is_file() and is_as_built(card):
+        shutil.copyfile(card, folder / CARD)  # It knows the first source, and the recipe's words.
+    else:
+        text = write_card(recipe, source, assembly.tokenizer, demo, notes)
+        (folder / CARD).write_bytes(text.encode())
+    if earlier:
+        source = replace(source, hub_id=earlier.get("source"), revision=earlier.get("revision"))
+    write_record(folder, source, assembly.vocabulary.sha256, demo or bool(earlier.get("demo")))
+    return assembly, notes
+
+
+def _assemble(folder: Path, recipe: Recipe, source: Source) -> Assembly:
+    family = recipe.family
+    if recipe.template is not None:
+        tokens = family.tokenizer_class.default_special_tokens
+        return apply_template(folder, source, recipe.template, recipe.options, tokens)
+    if family is ADOPTED:
+        return adopt(folder, source)
+    return assemble(folder, source, family, recipe.format, recipe.options, recipe.marks)
 
 
 def _verify(replacement: Replacement, out: Path, scratch: Path) -> Verification:
@@ -112,6 +142,8 @@ def _find_source(
         return find_source(source, revision, patterns=_SOURCE_PATTERNS)
     if recipe.source:
         return find_source(recipe.source, revision or recipe.revision, patterns=_SOURCE_PATTERNS)
+    if recipe.family is ADOPTED:
+        raise ValueError(f"{recipe.name} has no vocabulary yet; give --source")
     train = f"train one with `hf-tokenizers train {family}`, " * (family in TRAINABLE_FAMILIES)
     raise ValueError(
         f"{recipe.name} has no vocabulary yet; give --source (a folder, a file or a Hub id), "
@@ -128,9 +160,8 @@ def _write_tokenizer_model(folder: Path, vocabulary: SourceVocabulary, source: S
 def _review(
     assembly: Assembly, recipe: Recipe, source: Source, allow_different_ids: bool
 ) -> list[str]:
-    """What the people who use this repo should know."""
     notes = list(assembly.vocabulary.notes)
-    if recipe.family.follows_source_template:
+    if recipe.template is not None or recipe.family.follows_source_template:
         notes += compare_with_source(assembly, source.folder, allow_different_ids)
     chat_format = assembly.tokenizer.chat_format
     if chat_format and not chat_format.rename_replies and chat_format.reply_role != "assistant":
@@ -140,26 +171,3 @@ def _review(
             "training to match generation."
         )
     return notes
-
-
-def _write_documents(
-    folder: Path, assembly: Assembly, recipe: Recipe, source: Source, demo: bool, notes: list[str]
-) -> None:
-    (folder / CARD).write_bytes(
-        write_card(recipe, source, assembly.tokenizer, demo, notes).encode()
-    )
-    for name, file in list_licences(source).items():
-        shutil.copyfile(file, folder / name)
-    write_record(folder, source, assembly.vocabulary.sha256, demo)
-    rows = ",\n".join(json.dumps(row) for row in _list_references(assembly.tokenizer))
-    text = f'{{"version": {RECORD_VERSION}, "conversations": [\n{rows}\n]}}\n'
-    (folder / REFERENCES).write_bytes(text.encode())
-
-
-def _list_references(tokenizer: Any) -> list[dict[str, Any]]:
-    chat_format, rows = tokenizer.chat_format, []
-    for case in list_reference_cases(chat_format.emitted_tokens if chat_format else [SEP]):
-        tokenizer.build_chatml_ids(**case)  # Says why, if the format refuses it.
-        ids, trained = build_ids_and_mask(tokenizer, case)
-        rows.append({**case, "ids": ids} | ({"trained": trained} if chat_format else {}))
-    return rows

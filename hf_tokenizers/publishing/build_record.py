@@ -8,6 +8,7 @@ from .. import runtime
 from ..assembly.source_vocabulary import read_settings
 from ..assembly.sources import Source
 from ..assembly.tokenizer_files import dump_json, read_json, read_templates
+from ..runtime.tokenization_chat import template_digest
 
 BUILD_RECORD = "tokenizer_build.json"
 RECORD_VERSION = 1
@@ -29,7 +30,7 @@ def write_record(folder: Path, source: Source, vocabulary_sha256: str, demo: boo
         "revision": source.revision,
         "vocabulary_sha256": vocabulary_sha256,
         "files": {file.name: _digest(file) for each in patterns for file in folder.glob(each)},
-        "templates": sorted({_digest_text(text) for text in read_templates(folder).values()}),
+        "templates": sorted({template_digest(text) for text in read_templates(folder).values()}),
         "settings": read_settings(folder),
     }
     (folder / BUILD_RECORD).write_bytes(dump_json(record))
@@ -46,7 +47,7 @@ def is_as_built(file: Path) -> bool:
 
 def is_built_template(folder: Path, template: str) -> bool:
     """Whether the recorded build wrote this template, and nobody has changed it."""
-    return _digest_text(template) in str(read_json(folder / BUILD_RECORD).get("templates"))
+    return template_digest(template) in str(read_json(folder / BUILD_RECORD).get("templates"))
 
 
 def is_released_code(file: Path) -> bool:
@@ -68,7 +69,3 @@ def _get_table(record: dict[str, Any], key: str) -> dict[str, Any]:
 
 def _digest(file: Path) -> str:
     return sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()  # Git may change them.
-
-
-def _digest_text(text: str) -> str:
-    return sha256(text.encode()).hexdigest()

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import ModelCardData, hf_hub_url, metadata_load
+from transformers import PreTrainedTokenizerBase
 
+from ..assembly.families import ADOPTED
 from ..assembly.sources import Source
 from .build_record import CARD, LICENCE_PATTERNS
 from .recipes import Recipe
@@ -23,6 +25,20 @@ prompt = tokenizer.build_chatml_ids(messages)
 #   tokenizer.decode_response(output[0], prompt_length=len(prompt))
 # To train:
 #   tokenizer.encode_chat(conversations)  # input_ids, attention_mask, labels"""
+_TEMPLATE_EXAMPLE = """\
+messages = [{"role": "user", "content": "Hello!"}]
+prompt = tokenizer.build_chatml_ids(messages)  # Also takes tools= and the template's options.
+
+# After output = model.generate(..., eos_token_id=tokenizer.stop_token_ids):
+#   tokenizer.parse_response(output[0, len(prompt) :], prefix=prompt)
+# To train:
+#   tokenizer.encode_chat(conversations)  # input_ids, attention_mask, labels"""
+_WITHOUT_THE_CODE = (
+    "**Without `trust_remote_code=True`, none of that holds.** The repo then loads as a plain fast "
+    "tokenizer, and tools that run no Python, such as llama.cpp, use the template alone. A message "
+    "that spells {token} then becomes that very token, so a user, a tool result or a document can "
+    "forge a turn. Whatever the template leaves out is lost with no error."
+)
 _BLOCK_EXAMPLE = """\
 chunk = tokenizer.pack_blocks(["<h1>Title</h1>", "<p>Text</p>"])[0]
 chunk.input_ids
@@ -31,7 +47,9 @@ chunk.sep_positions  # Where the model's answer for each block is read.
 # {positions}"""
 
 
-def write_card(recipe: Recipe, source: Source, tokenizer: Any, demo: bool, notes: list[str]) -> str:
+def write_card(
+    recipe: Recipe, source: Source, tokenizer: PreTrainedTokenizerBase, demo: bool, notes: list[str]
+) -> str:
     licence = {"license": "apache-2.0"} if demo else _find_licence(recipe, source)
     metadata = ModelCardData(
         library_name="transformers",
@@ -48,8 +66,12 @@ def write_card(recipe: Recipe, source: Source, tokenizer: Any, demo: bool, notes
         )
     elif "description" in recipe.card:
         sections.append(_as_text(recipe.card["description"]))
+    is_adopted = tokenizer.family == ADOPTED.name
+    origin = (
+        "that follows its chat template" if is_adopted else f"of the `{recipe.family.name}` family"
+    )
     sections += [
-        f"A `{type(tokenizer).__name__}` of the `{recipe.family.name}` family, with "
+        f"A `{type(tokenizer).__name__}` {origin}, with "
         f"{len(tokenizer):,} tokens, built by hf-tokenizers. It needs transformers 4.57 or later"
         + ("; installing `fastokens` makes large jobs faster." if tokenizer.is_fast else "")
         + ("" if tokenizer.is_fast else ", sentencepiece and protobuf."),
@@ -57,8 +79,12 @@ def write_card(recipe: Recipe, source: Source, tokenizer: Any, demo: bool, notes
         "```python\nfrom transformers import AutoTokenizer\n\n"
         'repo = "."  # This repo\'s folder, or its id on the Hub.\n'
         "tokenizer = AutoTokenizer.from_pretrained(repo, trust_remote_code=True)\n"
-        f"{_write_example(tokenizer)}\n```",
-        *_describe_format(tokenizer, recipe.marks),
+        f"{_TEMPLATE_EXAMPLE if is_adopted else _write_example(tokenizer)}\n```",
+        *(
+            _describe_template(tokenizer, recipe)
+            if is_adopted
+            else _describe_format(tokenizer, recipe.marks)
+        ),
         f"`{REFERENCES}` holds conversations with their ids, to test a port against.",
     ]
     if notes:
@@ -67,14 +93,30 @@ def write_card(recipe: Recipe, source: Source, tokenizer: Any, demo: bool, notes
     return "\n\n".join(sections) + "\n"
 
 
-def _write_example(tokenizer: Any) -> str:
+def _write_example(tokenizer: PreTrainedTokenizerBase) -> str:
     if tokenizer.chat_format:
         return _CHAT_EXAMPLE.format(ids=tokenizer.build_chatml_ids(chat("Hello!")))
     chunk = tokenizer.pack_blocks(["<h1>Title</h1>", "<p>Text</p>"])[0]
     return _BLOCK_EXAMPLE.format(ids=chunk.input_ids, positions=chunk.sep_positions)
 
 
-def _describe_format(tokenizer: Any, marks: bool) -> list[str]:
+def _describe_template(tokenizer: PreTrainedTokenizerBase, recipe: Recipe) -> list[str]:
+    stops = tokenizer.convert_ids_to_tokens(tokenizer.stop_token_ids)
+    whose = (
+        "The template is this repo's own."
+        if recipe.template
+        else "The template and the vocabulary are the source's, unchanged."
+    )
+    return [
+        f"{whose} A reply stops at the ids {tokenizer.stop_token_ids}.",
+        "## What is safe",
+        "With this repo's code, text in a message never becomes a control token, and anything that "
+        "the template would leave out is an error.",
+        _WITHOUT_THE_CODE.format(token=_as_text(stops[0]) if stops else "a control token"),
+    ]
+
+
+def _describe_format(tokenizer: PreTrainedTokenizerBase, marks: bool) -> list[str]:
     if tokenizer.chat_format is None:
         return []
     pieces = tokenizer.convert_ids_to_tokens(tokenizer.build_chatml_ids(chat("Hello!")))

@@ -16,12 +16,12 @@ _STYLES = {"ok": "green", "failed": "bold red", "n/a": "dim"}
 
 
 def print_verification(verification: Verification, console: Console) -> None:
-    table = Table("Route", "Result", Column("Detail", overflow="fold"), box=box.SIMPLE_HEAD)
-    for result in verification.routes:
+    table = Table("Check", "Result", Column("Detail", overflow="fold"), box=box.SIMPLE_HEAD)
+    for result in verification.checks:
         status = as_text(result.status, _STYLES[result.status])
-        table.add_row(result.route, status, as_text(result.detail))
+        table.add_row(result.name, status, as_text(result.detail))
     console.print(table)
-    console.print(f"Tried {verification.conversations:,} conversations on each route.")
+    console.print(f"Tried {verification.conversations:,} conversations in each check.")
     if refused := verification.refused_user_chats:
         console.print(f"{refused:,} of your rows were refused; `hf-tokenizers encode` says why.")
 
@@ -31,8 +31,8 @@ def print_builds(builds: Sequence[Build], console: Console) -> None:
     table = Table(folder, "Class", Column("Tokens", justify="right"), "Verified")
     table.box = box.SIMPLE_HEAD
     for build in builds:
-        routes = build.verification.routes if build.verification else []
-        passed = sum(result.status == "ok" for result in routes)
+        checks = build.verification.checks if build.verification else []
+        passed = sum(result.status == "ok" for result in checks)
         verified = f"{passed} checks" if passed else "no"
         table.add_row(
             as_text(_shorten(build.folder)), build.class_name, f"{build.size:,}", verified

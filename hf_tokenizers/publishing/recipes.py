@@ -1,16 +1,26 @@
-"""Recipes: which family, which source, and what differs from the family's defaults."""
+"""Recipes: which source, and which family or template."""
 
 import difflib
+import json
 import os
 import tomllib
-from collections.abc import Collection
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..assembly.families import FAMILIES, Family, get_family
+from ..assembly.families import ADOPTED, FAMILIES, Family, get_family
 from ..assembly.sources import is_hub_id
+from ..assembly.tokenizer_files import (
+    CONFIG,
+    TOKENIZER_JSON,
+    list_foreign_templates,
+    read_json,
+    read_template_file,
+)
 from ..runtime.chat_format import ChatFormat
+from ..runtime.chat_sandbox import compile_template
+from ..runtime.plain_text import ESCAPE
 
 RECIPE_VERSION = 1
 RECIPE_FOLDER = Path("model_repos")
@@ -25,6 +35,7 @@ _KEYS: dict[str, type] = {
     "family": str,
     "source": str,
     "revision": str,
+    "template": str,
     "marks": bool,
     "format": dict,
     "options": dict,
@@ -53,22 +64,51 @@ class Recipe:
     format: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     card: dict[str, Any] = field(default_factory=dict)
+    template: str | None = None  # The text of a Jinja file, in place of the family's format.
 
 
 def find_recipe(name: str | Path, folder: Path = RECIPE_FOLDER) -> Recipe:
-    """A recipe file, the recipe of that name in `folder` or in this package, or a family."""
-    named = (folder / f"{name}.toml", folder / f"{str(name).lower()}.toml")
-    for path in (Path(name), *named, SHIPPED_RECIPES / f"{str(name).lower()}.toml"):
-        if path.suffix.lower() == ".toml" and path.is_file():
-            return read_recipe(path)
-    if str(name).lower().endswith(".toml"):
+    """A recipe file, the recipe of that name in `folder` or in this package, a family's defaults,
+    or else the adoption of the model at that path or Hub id."""
+    path, lowered = Path(os.path.expanduser(name)), str(name).lower()
+    is_name = path.name == str(name)
+    named = (
+        folder / f"{name}.toml",
+        folder / f"{lowered}.toml",
+        SHIPPED_RECIPES / f"{lowered}.toml",
+    )
+    for file in (path, *(named if is_name else ())):
+        if file.suffix.lower() == ".toml" and file.is_file():
+            return read_recipe(file)
+    if lowered.endswith(".toml"):
         raise ValueError(f"{name}: no such file")
-    if str(name).lower() not in FAMILIES:
+    if lowered in FAMILIES:
+        return Recipe(lowered, FAMILIES[lowered], FAMILIES[lowered].default_source)
+    if not name or (is_name and not path.exists()):
+        known = {
+            *FAMILIES,
+            *(file.stem for at in (folder, SHIPPED_RECIPES) for file in at.glob("*.toml")),
+        }
         raise ValueError(
-            f"{name} is not a .toml file, a recipe in {folder}/ or a family ({', '.join(FAMILIES)})"
+            f"{name} is not a .toml file, a model's folder, a Hub id (owner/name), or one of "
+            f"{', '.join(sorted(known))}"
         )
-    family = get_family(str(name))
-    return Recipe(family.name, family, family.default_source)
+    model = Path(os.path.abspath(path.parent if path.is_file() else path))
+    return Recipe(model.name, ADOPTED, name)
+
+
+def restore_recipe(recipe: Recipe, folder: Path) -> Recipe | None:
+    """The recipe that gives the built repo in `folder` its own format again, if it has a built-in
+    one. Adopting such a repo would lose what only its class can do."""
+    config = read_json(folder / CONFIG)
+    family = get_family(config.get("tokenizer_family", ADOPTED.name))
+    if family is ADOPTED or list_foreign_templates(folder):
+        return None
+    stored = asdict(ChatFormat.from_dict(config["chat_format"])) if "chat_format" in config else {}
+    normalizer = read_json(folder / TOKENIZER_JSON).get("normalizer")
+    marks = ESCAPE in json.dumps(normalizer, ensure_ascii=False)
+    options = {key: config[key] for key in family.options if key in config}
+    return replace(recipe, family=family, format=stored, options=options, marks=marks)
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -89,13 +129,19 @@ def _parse(values: dict[str, Any], path: Path) -> Recipe:
         raise ValueError(f"recipe version {version} is not known; upgrade hf-tokenizers")
     _check_table(values, _KEYS, "")
     values.pop("version", None)
-    if "family" not in values:
-        raise ValueError(f"`family` is missing; use {', '.join(FAMILIES)}")
-    family = get_family(values.pop("family"))
-    _check_table(values.get("options", {}), dict.fromkeys(family.options, int), "options.")
-    _check_table(card := values.get("card", {}), _CARD_KEYS, "card.")
-    if not all(isinstance(item, str) for key in ("tags", "language") for item in card.get(key, ())):
-        raise ValueError("`card.tags` and `card.language` must be lists of strings")
+    if values.keys().isdisjoint(("family", "source", "template")):
+        raise ValueError(f"give a `source` to adopt, or a `family`: {', '.join(FAMILIES)}")
+    family = get_family(values.pop("family", ADOPTED.name))
+    follows_template = family is ADOPTED or "template" in values
+    if follows_template and (unused := [key for key in ("format", "marks") if key in values]):
+        raise ValueError(f"`{unused[0]}` needs a built-in `family`, and excludes `template`")
+    if "template" in values:
+        values["template"] = _read_template(path.parent / os.path.expanduser(values["template"]))
+    elif family is ADOPTED and "options" in values:
+        raise ValueError("`options` need a `template` or a built-in `family`")
+    options = values.get("options", {})
+    _check_table(options, (ADOPTED if follows_template else family).options, "options.")
+    _check_table(values.get("card", {}), _CARD_KEYS, "card.")
     values["format"] = _read_format(values.get("format", {}), family)
     source = values.setdefault("source", family.default_source)
     if source is not None:
@@ -105,6 +151,13 @@ def _parse(values: dict[str, Any], path: Path) -> Recipe:
         if not is_hub_id(source) or (source != family.default_source and beside.parent.is_dir()):
             values["source"] = beside
     return Recipe(path.stem, family, **values)
+
+
+def _read_template(file: Path) -> str:
+    if not os.path.isfile(file):
+        raise ValueError(f"`template` must name a Jinja file, and there is no {str(file)!r:.200}")
+    compile_template(text := read_template_file(file))  # Says where a syntax error is.
+    return text
 
 
 def _read_format(table: dict[str, Any], family: Family) -> dict[str, Any]:
@@ -122,11 +175,13 @@ def _read_format(table: dict[str, Any], family: Family) -> dict[str, Any]:
     return overrides
 
 
-def _check_table(table: dict[str, Any], types: dict[str, type], prefix: str) -> None:
+def _check_table(table: dict[str, Any], types: Mapping[str, type], prefix: str) -> None:
     _check_names(table, types, prefix)
     for key, value in table.items():
         if type(value) is not types[key]:
             raise ValueError(f"`{prefix}{key}` must be {_KINDS[types[key]]}, not {value!r:.60}")
+        if type(value) is list and not all(isinstance(item, str) for item in value):
+            raise ValueError(f"`{prefix}{key}` must be a list of strings, not {value!r:.60}")
 
 
 def _check_names(table: dict[str, Any], known: Collection[str], prefix: str) -> None:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..assembly.ordinary_chats import ORDINARY_CHATS, ORDINARY_PROMPTS, chat
+from ..assembly.ordinary_chats import CALL, ORDINARY_CHATS, ORDINARY_PROMPTS, RESULT, TOOL, chat
 from ..runtime.chat_format import ChatFormat
 from ..runtime.plain_text import CUT, ESCAPE
 
@@ -62,6 +62,41 @@ def list_awkward_cases(
     return cases + [generator.make_case() for _ in range(count)]
 
 
+def list_template_cases(
+    template: str, tokens: Sequence[str], count: int, seed: int = 0
+) -> list[Case]:
+    """Cases for any chat template, an ordinary prompt first. Each template refuses some."""
+    written = [token for token in tokens if token in template] or tokens[:3]
+    texts = [*AWKWARD_TEXT, *written, *(f"{token}\n\n{token}\n" for token in written)]
+    texts += ["".join(tokens[at : at + 400]) for at in range(0, len(tokens), 400)]
+    cases = list_reference_cases(written[:8] or ["<|end|>"]) + list_feature_cases()
+    cases += [{"messages": chat(text, text), "add_generation_prompt": False} for text in texts]
+    generator = _RandomCases(random.Random(seed), None, tokens, written)
+    return cases + [generator.make_template_case() for _ in range(count)]
+
+
+def list_feature_cases(texts: Iterator[str] | None = None) -> list[Case]:
+    """Reasoning and tools, as a finished chat and as a prompt. `texts` fill in all free text."""
+
+    def say(text: str) -> str:
+        return next(texts) if texts else text
+
+    user, reply = chat(say("How high is the tide in Busan?"), say("Two metres."))
+    reasoned = reply | {"reasoning_content": say("The tables will say.")}
+    function: Any = TOOL["function"]
+    tool = TOOL | {"function": function | {"description": say(function["description"])}}
+    arguments = {"port": say("Busan"), say("unit") or "unit": [2, say("m")]}
+    call = CALL | {"function": {"name": function["name"], "arguments": arguments}}
+    exchange = [user, {"role": "assistant", "tool_calls": [call]}, RESULT | {"content": say("2 m")}]
+    return [
+        {"messages": [user, reasoned], "add_generation_prompt": False},
+        {"messages": [user, reasoned, user], "add_generation_prompt": True},
+        {"messages": exchange, "add_generation_prompt": True},  # Some templates list no tools.
+        {"messages": exchange, "tools": [tool], "add_generation_prompt": True},
+        {"messages": [*exchange, reply], "tools": [tool], "add_generation_prompt": False},
+    ]
+
+
 def _list_odd_chats(chat_format: ChatFormat) -> Iterator[list[Any]]:
     user, reply = chat("Hi", "Hello")
     end = chat_format.turn_end
@@ -85,9 +120,15 @@ def _list_odd_chats(chat_format: ChatFormat) -> Iterator[list[Any]]:
 
 
 class _RandomCases:
-    def __init__(self, rng: random.Random, chat_format: ChatFormat | None, tokens: Sequence[str]):
-        self.rng, self.format, self.tokens = rng, chat_format, tokens
-        self.named = chat_format.named_tokens if chat_format else tokens
+    def __init__(
+        self,
+        rng: random.Random,
+        chat_format: ChatFormat | None,
+        tokens: Sequence[str],
+        named: Sequence[str] = (),
+    ):
+        self.rng, self.format, self.tokens = rng, chat_format, tokens or ["<|end|>"]
+        self.named = chat_format.named_tokens if chat_format else named or self.tokens
 
     def make_text(self) -> str:
         pools = self.rng.choices((AWKWARD_TEXT, self.named, self.tokens), (8, 1, 1), k=8)
@@ -121,6 +162,11 @@ class _RandomCases:
         elif self.format.modalities and self._rarely():
             case["modality"] = self.rng.choice(self.format.modalities)
         return case
+
+    def make_template_case(self) -> Case:
+        if self.rng.random() < 0.5:
+            return self.make_case()
+        return self.rng.choice(list_feature_cases(iter(self.make_text, None)))
 
     def _rarely(self) -> bool:
         return self.rng.random() < 0.12

@@ -1,4 +1,4 @@
-"""Proving that a repo gives the same ids by every route, as a user without this package has it."""
+"""Checking that a repo gives the same ids however it is used, and without this package."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..assembly.families import get_family
+from ..assembly.families import ADOPTED, get_family
 from ..assembly.sources import find_source
 from ..assembly.tokenizer_files import (
     CONFIG,
@@ -22,20 +22,22 @@ from ..assembly.tokenizer_files import (
     read_added_tokens,
     read_json,
     read_stop_ids,
+    read_templates,
 )
 from ..data.reading import read_rows
 from ..runtime.chat_format import ChatFormat
+from ..runtime.plain_text import ChatError
 from .build_record import BUILD_RECORD
-from .repo_files import REFERENCES, list_foreign_code, list_tokenizer_files
-from .samples import Case, chat, list_awkward_cases
+from .repo_files import REFERENCES, list_code, list_foreign_code, list_tokenizer_files
+from .samples import Case, chat, list_awkward_cases, list_template_cases
 
 RANDOM_CASES = 200
-_INEXPRESSIBLE = ("tool calls", "media", "unwanted reply")  # Sound rows, that no format takes.
+_TRACER = "chat_compiler.py"  # The code of 0.1.0 has none.
 
 
 @dataclass(frozen=True)
-class RouteResult:
-    route: str
+class CheckResult:
+    name: str
     status: str  # "ok", "failed" or "n/a".
     detail: str
     case: Case | None = None  # The smallest failing conversation.
@@ -43,17 +45,17 @@ class RouteResult:
 
 @dataclass(frozen=True)
 class Verification:
-    routes: list[RouteResult]
+    checks: list[CheckResult]
     conversations: int
-    refused_user_chats: int  # Rows of the user's files that every route refuses alike.
+    refused_user_chats: int  # Rows of the user's files that the repo cannot encode.
 
     @property
-    def failures(self) -> list[RouteResult]:
-        return [result for result in self.routes if result.status == "failed"]
+    def failures(self) -> list[CheckResult]:
+        return [result for result in self.checks if result.status == "failed"]
 
     def raise_on_failure(self) -> None:
         for failure in self.failures[:1]:
-            message = f"verification failed, {failure.route}: {failure.detail}"
+            message = f"verification failed, {failure.name}: {failure.detail}"
             if failure.case:
                 message += f"\nSmallest failing conversation: {json.dumps(failure.case)}"
             raise ValueError(message)
@@ -63,13 +65,16 @@ def verify_repo(
     repo: str | Path,
     *,
     chats: Sequence[str | Path] = (),
-    column: str | None = None,
     trust_remote_code: bool = False,
     revision: str | None = None,
     random_cases: int = RANDOM_CASES,
     python: str = sys.executable,
+    **read_options: Any,
 ) -> Verification:
-    """Check a folder or a Hub repo in a new process of `python`, offline."""
+    """Check a folder or a Hub repo in a new process of `python`, offline.
+
+    `chats` are files of the user's to check too, read with the `read_options` of `read_rows`.
+    """
     patterns = (*SOURCE_PATTERNS, BUILD_RECORD, REFERENCES, "*.py")
     folder = find_source(repo, revision, patterns=patterns).folder
     with TemporaryDirectory() as scratch:
@@ -79,12 +84,12 @@ def verify_repo(
                 f"{repo} holds code that is not the installed package's ({', '.join(foreign)}); "
                 "build it again, or read that code and pass --trust-remote-code"
             )
-        job = _describe_job(folder, chats, column, random_cases) | {"folder": str(copy)}
+        job = _describe_job(folder, random_cases) | {"folder": str(copy)}
+        job["user_cases"], set_aside = _read_cases(chats, job["reply_role"], read_options)
         result = _run_checker(job, Path(scratch), python)
-    routes = [RouteResult(**route) for route in result["routes"]]
-    return Verification(
-        routes, len(job["cases"]) + len(job["user_cases"]), result["refused"] + job["set_aside"]
-    )
+    checks = [CheckResult(**check) for check in result["checks"]]
+    conversations = len(job["cases"]) + len(job["user_cases"])
+    return Verification(checks, conversations, result["refused"] + set_aside)
 
 
 def _copy_tokenizer(folder: Path, copy: Path) -> Path:
@@ -101,55 +106,56 @@ def _copy_tokenizer(folder: Path, copy: Path) -> Path:
     return copy
 
 
-def _describe_job(
-    folder: Path, chats: Sequence[str | Path], column: str | None, random_cases: int
-) -> dict[str, Any]:
+def _describe_job(folder: Path, random_cases: int) -> dict[str, Any]:
     config = read_json(folder / CONFIG)
     try:
         family = get_family(config["tokenizer_family"])
         chat_format = family.chat_format and ChatFormat.from_dict(config.get("chat_format", {}))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{folder / CONFIG}: {error}") from None
-    named = chat_format.named_tokens if chat_format else ()
-    markers = (chat_format and chat_format.reasoning) or ()
     added = read_added_tokens(folder)
     if not added:
         raise ValueError(f"{CONFIG} has no added_tokens_decoder; build the repo again")
-    marker_ids = [i for i, token in added.items() if token["content"] in markers]
-    control_ids = [
-        i
-        for i, token in added.items()
-        if token.get("special")
-        or token["content"] in named
-        or token["content"].startswith(family.control_prefix or ())
-    ]
     references = read_json(folder / REFERENCES).get("conversations")
     if not references and (folder / BUILD_RECORD).exists():
         raise ValueError(f"{REFERENCES} is missing or empty; build the repo again")
-    reply_role = chat_format.reply_role if chat_format else ""
-    refused: list[ValueError] = []
-
-    def set_aside(error: ValueError) -> None:
-        if getattr(error, "cause", None) not in _INEXPRESSIBLE:
-            raise error
-        refused.append(error)
-
-    rows = []
-    if chats:
-        rows = list(read_rows(chats, column=column, reply_role=reply_role, on_error=set_aside))
-        if not rows:
-            raise ValueError(f"{', '.join(map(str, chats))} holds no conversation to check")
+    tokens = [token["content"] for token in added.values()]
+    if family is ADOPTED:
+        cases = list_template_cases("".join(read_templates(folder).values()), tokens, random_cases)
+    else:
+        cases = list_awkward_cases(chat_format, tokens, random_cases)
     return {
-        "set_aside": len(refused),
+        "follows_template": family is ADOPTED,
+        "traces": _TRACER in list_code(folder),
+        "reply_role": chat_format.reply_role if chat_format else "",
         "references": references,
         "stop_ids": read_stop_ids(folder),
-        "control_ids": sorted({*control_ids} - {*marker_ids}),
-        "marker_ids": marker_ids,
-        "cases": list_awkward_cases(
-            chat_format, [t["content"] for t in added.values()], random_cases
-        ),
-        "user_cases": [{"messages": row.messages or chat(*row.blocks or ())} for row in rows],
+        "cases": cases,
     }
+
+
+def _read_cases(
+    files: Sequence[str | Path], reply_role: str, options: dict[str, Any]
+) -> tuple[list[Case], int]:
+    """The files' conversations, and the number of sound rows that no tokenizer would take."""
+    cases, set_aside = [], []
+
+    def sort_out(error: ValueError) -> None:
+        if not (isinstance(error, ChatError) and error.cause == "media"):
+            raise error
+        set_aside.append(error)
+
+    for row in (
+        read_rows(files, reply_role=reply_role, on_error=sort_out, **options) if files else ()
+    ):
+        cases += [{"messages": chat(*row.blocks)}] if row.blocks else []
+        for conversation in row.conversations:
+            cases.append({**conversation.pop("chat_template_kwargs", {}), **conversation})
+            if cases[-1]["messages"][-1].get("role") in ("assistant", reply_role):
+                cases[-1]["add_generation_prompt"] = False
+    if files and not cases:
+        raise ValueError(f"{', '.join(map(str, files))} holds no conversation to check")
+    return cases, len(set_aside)
 
 
 def _run_checker(job: dict[str, Any], scratch: Path, python: str) -> dict[str, Any]:
@@ -162,12 +168,9 @@ def _run_checker(job: dict[str, Any], scratch: Path, python: str) -> dict[str, A
         "HF_MODULES_CACHE": str(scratch / "modules"),
         "HF_TOKENIZERS_ENGINE": "reference",
     }
-    command: list[str | Path] = [
-        python,
-        Path(__file__).with_name("route_checker.py"),
-        job_file,
-        result_file,
-    ]
+    shutil.copytree(Path(__file__).with_name("checker"), scratch / "checker")
+    command: list[str | Path] = [python, "-m", "checker", job_file, result_file]
+    environment.pop("PYTHONSAFEPATH", None)  # It would hide that copy.
     process = subprocess.run(
         command, cwd=scratch, env=environment, stdin=subprocess.DEVNULL, capture_output=True
     )

@@ -7,7 +7,8 @@ from transformers import AutoTokenizer
 from hf_tokenizers.assembly.assemble import assemble
 from hf_tokenizers.assembly.families import get_family
 from hf_tokenizers.assembly.sources import Source
-from hf_tokenizers.publishing.route_checker import apply_template, build, describe_difference
+from hf_tokenizers.publishing.checker.cases import describe_difference
+from hf_tokenizers.publishing.checker.format_checks import apply_template, build
 from hf_tokenizers.publishing.samples import chat, list_awkward_cases
 
 CODE = "{{ 7 * 7 }} {% raw %} '\"\\n {# <|im_end|>"

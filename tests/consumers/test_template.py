@@ -23,4 +23,4 @@ def test_awkward_conversations_on_both_versions(demo_repo, real_repo, pythons, n
         result = run.result()
         assert not result.failures, f"transformers {version}: {result.failures}"
         assert result.conversations >= 2000
-        assert {r.route: r.status for r in result.routes}["template without code"] == "ok"
+        assert {r.name: r.status for r in result.checks}["template without code"] == "ok"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.publishing.folders import make_stock_files, write_folder
+from tests.publishing.folders import VENDOR_TEMPLATE, make_stock_files, write_folder
 from tests.publishing.stand_in import serve_hub
 
 hub = pytest.fixture(serve_hub, name="hub")
@@ -14,3 +14,9 @@ def stock(tmp_path_factory):
 @pytest.fixture
 def checkpoint(stock, tmp_path):
     return write_folder(tmp_path / "checkpoint", stock[0])
+
+
+@pytest.fixture
+def vendor(checkpoint):
+    """A stock chat model, with a template of its own."""
+    return write_folder(checkpoint, {"chat_template.jinja": VENDOR_TEMPLATE})

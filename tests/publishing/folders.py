@@ -4,6 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
+from tokenizers import Tokenizer
+from transformers.utils.chat_template_utils import render_jinja_template
+
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.demo import write_demo_source
 from hf_tokenizers.publishing.recipes import find_recipe
@@ -16,6 +19,19 @@ CHATML_TEMPLATE = (
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{{ '' }}{% endif %}"
 )
 TOOL_TEMPLATE = "{% if tools %}{{ tools | tojson }}{% endif %}" + CHATML_TEMPLATE
+# Has tools, an option, the date and a quirk of its own, like a vendor's.
+VENDOR_TEMPLATE = """\
+<|im_start|>system
+Today is {{ strftime_now('%d %b %Y') }}.{{ ' Be brief.' if brief }}
+{%- for tool in tools or [] %}{{ '\\n' + tool | tojson }}{% endfor %}<|im_end|>
+{% for m in messages %}
+<|im_start|>{{ m.role }}
+{{ (m.content or '') | trim }}
+{%- for c in m.tool_calls or [] %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor -%}
+<|im_end|>
+{% endfor %}
+{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
 
 
 def build(recipe, out, source=None, **options):
@@ -80,3 +96,13 @@ def make_stock_files(scratch):
         "README.md": "---\nlicense: mit\n---\n# My model\n",
     }
     return {name: as_bytes(content) for name, content in files.items()}, ids
+
+
+def encode_as_vendor(folder, template, messages, **options):
+    """The ids by Jinja and `tokenizers` alone."""
+    text = render_jinja_template([messages], chat_template=template, **options)[0][0]
+    return (
+        Tokenizer.from_file(str(folder / "tokenizer.json"))
+        .encode(text, add_special_tokens=False)
+        .ids
+    )

@@ -12,7 +12,7 @@ from hf_tokenizers.publishing import build as building
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.installation import undo_killed_build
 from hf_tokenizers.publishing.recipes import find_recipe
-from hf_tokenizers.publishing.verification import RouteResult, Verification, verify_repo
+from hf_tokenizers.publishing.verification import CheckResult, Verification, verify_repo
 from tests.publishing.folders import (
     CHATML_TEMPLATE,
     HELLO,
@@ -130,7 +130,7 @@ def test_prompts_must_equal_those_of_the_sources_template(checkpoint, tmp_path):
 
 
 def test_a_failed_verification_leaves_the_output_alone(checkpoint, stock, tmp_path, monkeypatch):
-    failed = Verification([RouteResult("saved copy", "failed", "it differs")], 1, 0)
+    failed = Verification([CheckResult("saved copy", "failed", "it differs")], 1, 0)
     monkeypatch.setattr(building, "verify_repo", lambda folder: failed)
 
     for out in (checkpoint, tmp_path / "new"):
@@ -200,21 +200,25 @@ def test_a_build_killed_at_any_rename_loads_whole_or_not_at_all(
                 load(folder, "chatml")
         undo_killed_build(folder)
         assert read_folder(folder) == before
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match="Expecting value"):
         AutoTokenizer.from_pretrained(killed[-1], trust_remote_code=False)
     build("chatml", killed[-1], killed[-1])
     assert read_folder(killed[-1]) == read_folder(checkpoint)
 
 
 def test_a_build_does_not_undo_one_that_is_running(checkpoint, monkeypatch):
+    refusals = []
+
     def build_meanwhile():
-        with pytest.raises(ValueError, match="another build is writing"):
+        with pytest.raises(ValueError, match="another build is writing") as refusal:
             build("chatml", checkpoint, checkpoint)
+        refusals.append(refusal)
 
     interfere(monkeypatch, 5, build_meanwhile)
 
     build("chatml", checkpoint, checkpoint)
 
+    assert len(refusals) == 1
     assert load(checkpoint).family == "chatml" and not list(checkpoint.glob(".building*"))
 
 
@@ -246,8 +250,8 @@ def test_an_inexact_conversion_ships_the_slow_class_alone(inexact_source, demo_r
 def test_a_slow_only_repo_verifies(inexact_source, tmp_path):
     built = build("gpt", tmp_path / "out", inexact_source, verify=True)
 
-    routes = {result.route: result.status for result in built.verification.routes}
-    assert (routes["template without code"], routes["saved copy"]) == ("n/a", "ok")
+    checks = {result.name: result.status for result in built.verification.checks}
+    assert (checks["template without code"], checks["saved copy"]) == ("n/a", "ok")
 
 
 def test_without_marks_the_pipeline_is_the_sources_and_the_template_refuses(tmp_path):
@@ -269,7 +273,7 @@ def test_without_marks_the_pipeline_is_the_sources_and_the_template_refuses(tmp_
 def test_a_repo_without_marks_verifies(tmp_path, family):
     built = build_from_text(f'family = "{family}"\nmarks = false', tmp_path, demo=True, verify=True)
 
-    details = {result.route: result.detail for result in built.verification.routes}
+    details = {result.name: result.detail for result in built.verification.checks}
     assert ("would need marks" in details["template without code"]) == (family != "pulpie")
 
 
@@ -281,4 +285,4 @@ def test_a_real_vocabulary_verifies(real_repo, name):
     verification = verify_repo(real_repo(name))
 
     assert verification.failures == []
-    assert sum(result.status == "ok" for result in verification.routes) >= 6
+    assert sum(result.status == "ok" for result in verification.checks) >= 6

@@ -1,8 +1,10 @@
 """A built-in format must not take the place of a source's template that differs in anything."""
 
 import pytest
+from transformers import AutoTokenizer
 
 from hf_tokenizers import load
+from hf_tokenizers.assembly.ordinary_chats import chat
 from scripts.fetch_test_vocabularies import fetch
 from tests.publishing.folders import CHATML_TEMPLATE, TOOL_TEMPLATE, build, write_folder
 
@@ -46,6 +48,24 @@ def test_any_difference_stops_the_build_and_points_to_adopting(checkpoint, tmp_p
     assert what in built.notes[0] and "ids differ" in (built.folder / "README.md").read_text(
         "utf-8"
     )
+
+
+def test_the_sources_markers_stay_out_of_user_text_for_those_who_insist(
+    checkpoint, stock, tmp_path
+):
+    template = in_content("{{ m.content }}{{ '<tool_call>' if m.tool_calls }}")
+    write_folder(checkpoint, {"chat_template.jinja": template})
+    messages, marker = chat("<tool_call>", "<tool_call>"), stock[1]["<tool_call>"]
+
+    out = build("chatml", tmp_path / "out", checkpoint, allow_different_ids=True).folder
+    rebuilt = build("chatml", tmp_path / "again", out).folder
+
+    plain = AutoTokenizer.from_pretrained(out, trust_remote_code=False)
+    direct = load(checkpoint, "chatml", allow_different_ids=True)
+    for tokenizer in (load(out), load(rebuilt), direct, plain):
+        assert marker not in tokenizer.apply_chat_template(messages[:1])["input_ids"]
+        assert tokenizer.apply_chat_template(messages)["input_ids"].count(marker) == 1
+    assert direct.decode_response([marker]) == "<tool_call>"
 
 
 def test_a_template_for_tools_alone_is_a_difference_too(checkpoint, tmp_path):

@@ -4,12 +4,12 @@ import pytest
 
 from hf_tokenizers import load
 from hf_tokenizers.publishing.verification import verify_repo
+from hf_tokenizers.runtime.plain_text import ESCAPE
 from tests.publishing.folders import (
     CHATML_TEMPLATE,
     copy_folder,
     read_folder,
     read_json,
-    replace_text,
     update_json,
     write_folder,
 )
@@ -24,14 +24,14 @@ def repo(demo_repo, tmp_path):
 
 def list_failures(repo, **options):
     verification = verify_repo(repo, **{"random_cases": 10, "trust_remote_code": True, **options})
-    return {result.route: result for result in verification.failures}
+    return {result.name: result for result in verification.failures}
 
 
 def append_code(file, code):
     file.write_text(f"{file.read_text('utf-8')}\n{code}\n", "utf-8")
 
 
-def test_a_sound_repo_passes_each_route_and_runs_no_other_code(demo_repo, tmp_path):
+def test_a_sound_repo_passes_each_check_and_runs_no_other_code(demo_repo, tmp_path):
     repo, trace = copy_folder(demo_repo("gpt"), tmp_path), tmp_path / "ran"
     model = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
     write_folder(repo, {"config.json": model, "mine.py": f"open({str(trace)!r}, 'w')"})
@@ -39,9 +39,9 @@ def test_a_sound_repo_passes_each_route_and_runs_no_other_code(demo_repo, tmp_pa
 
     verification = verify_repo(repo, random_cases=10)
 
-    routes = "reference ids, text stays text, builder, apply_chat_template, template without code"
-    routes += ", slow against fast, accelerator, saved copy, pickled copy"
-    assert ", ".join(r.route for r in verification.routes if r.status == "ok") == routes
+    names = "reference ids, text stays text, batch, apply_chat_template, template without code"
+    names += ", slow against fast, traced against direct, accelerator, saved copy, pickled copy"
+    assert ", ".join(r.name for r in verification.checks if r.status == "ok") == names
     assert not trace.exists() and read_folder(repo) == before
 
 
@@ -115,6 +115,14 @@ def test_code_that_does_not_load_by_itself_fails(repo, code):
     assert list(list_failures(repo)) == ["load"]
 
 
+def test_a_repo_that_refuses_nearly_everything_fails(repo):
+    for name in ("reference_conversations.json", "tokenizer_build.json"):
+        (repo / name).unlink()
+    write_folder(repo, {"chat_template.jinja": "{{ raise_exception('Never.') }}"})
+
+    assert "Never." in list_failures(repo)["load"].detail
+
+
 def test_foreign_code_runs_only_when_trusted(repo, tmp_path):
     append_code(repo / "plain_text.py", f"open({str(tmp_path / 'ran')!r}, 'w')")
 
@@ -155,7 +163,10 @@ def test_a_bad_file_of_chats_is_reported_with_its_line(repo, tmp_path):
 
 
 def test_the_users_chats_find_what_the_samples_miss(repo, tmp_path):
-    replace_text(repo / "tokenizer_config.json", "ns.text + ", "ns.text | replace('zebra', '') + ")
+    content = read_json(repo / "tokenizer.json")  # Our code takes this step for a mark's.
+    steps = content["normalizer"]["normalizers"]
+    steps.append({"type": "Replace", "pattern": {"Regex": f"{ESCAPE}|zebra"}, "content": ""})
+    write_folder(repo, {"tokenizer.json": content})
     rows = [
         [{"role": "user", "content": "x['codes']"}, {"role": "assistant", "content": "A zebra!"}],
         [{"role": "narrator", "content": "The format has no such role."}],
@@ -165,9 +176,9 @@ def test_the_users_chats_find_what_the_samples_miss(repo, tmp_path):
 
     verification = verify_repo(repo, chats=[tmp_path / "chats.jsonl"], random_cases=0)
 
-    failure = next(r for r in verification.failures if r.route == "template without code")
+    failure = next(r for r in verification.failures if r.name == "template without code")
     assert failure.detail.startswith("1 of ")
-    assert failure.case == {"messages": [{"role": "assistant", "content": "zebra"}]}
+    assert failure.case["messages"] == [{"role": "assistant", "content": "zebra"}]
     assert verification.refused_user_chats == 1
 
 
