@@ -13,7 +13,7 @@ from .chat_history import TurnFinder
 from .chat_messages import dump_json
 from .chat_probes import Habits
 from .chat_sandbox import compile_template
-from .plain_text import check_text
+from .plain_text import ESCAPE, check_text
 from .tokenization_base import FamilyMixin, Reserved
 
 _MAX_PASSED_TEMPLATES = 8
@@ -21,7 +21,7 @@ _MAX_PASSED_TEMPLATES = 8
 
 @lru_cache(maxsize=16)
 def _probe(template: str, special: str, added: frozenset[str], stops: frozenset[str]) -> Habits:
-    check_text(template)
+    check_text(template.replace(ESCAPE[0], ""))  # A template may write the marks.
     return Habits(compile_template(template), json.loads(special), added, stops)
 
 

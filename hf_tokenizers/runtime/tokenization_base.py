@@ -173,6 +173,8 @@ class FamilyMixin(Host):
             if isinstance(token, str) and token not in special:
                 config.pop(name, None)
                 config.setdefault("borrowed_pieces", {})[name] = token
+        if self.chat_format and self.bos_token_id not in self.encode(""):
+            config["add_bos_token"] = False  # Otherwise llama.cpp adds one to SentencePiece prompts.
         config["model_input_names"] = self.model_input_names
         config["added_tokens_decoder"] = self.describe_added_tokens()
         config_file.write_bytes(f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode())

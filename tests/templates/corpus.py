@@ -52,3 +52,8 @@ def write_stand_in(template, folder):
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template, **named}
     (folder / "tokenizer_config.json").write_text(json.dumps(config), "utf-8")
     return folder
+
+
+def read_own(name):
+    """One of this project's own templates, each in a style of its own."""
+    return (Path(__file__).parent / "own" / f"{name}.jinja").read_text("utf-8")

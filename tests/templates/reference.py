@@ -1,6 +1,7 @@
 """What transformers and `tokenizer.json` make of a chat. It imports nothing from the package."""
 
 import json
+from itertools import groupby
 from os.path import commonprefix
 
 from tokenizers import Tokenizer
@@ -57,3 +58,9 @@ def with_parts(messages):
         else m
         for m in messages
     ]
+
+
+def list_trained(stock, row):
+    """The text of each run of trained tokens."""
+    runs = groupby(row["labels"], lambda label: label != -100)
+    return [stock.decode(list(labels)) for is_trained, labels in runs if is_trained]
