@@ -77,6 +77,8 @@ class TurnFinder:
                 stop = at
             elif ids[at] in self._structure:
                 break
+            elif not self._openers and self._vocabulary.spell(ids[at]).strip():
+                break  # Turns start with plain words here, so any text may be a later turn's.
         return stop
 
 

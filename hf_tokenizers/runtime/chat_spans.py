@@ -96,8 +96,16 @@ class Reader:
         for size in (len(header), *reversed([t.start() for t in self._token.finditer(header)])):
             found = self.rendered.find(header[:size], max(passed, last_end - size), limit)
             if found >= 0 and (size or not header):
-                return self._follow(bridge.prompt, found)
+                return self._follow(bridge.prompt, self._skip_alike(at, header[:size], found, limit))
         raise self._refuse(at, "writes no header for this reply")
+
+    def _skip_alike(self, at: int, header: str, found: int, limit: int) -> int:
+        """A header that opens no turn, as after a result, also follows the results before it."""
+        role = self._messages[at - 1]["role"]
+        if self._habits.openers.isdisjoint(self._token.findall(header)):
+            while at > 1 and at - 1 not in self.texts and self._messages[at - 2]["role"] == role:
+                found, at = max(found, self.rendered.find(header, found + 1, limit)), at - 1
+        return found
 
     def _render_bridge(self, at: int) -> Bridge:
         if not at or at - 1 in self.texts:
@@ -150,7 +158,9 @@ class Reader:
 
     def _find_end(self, at: int, position: int, limit: int) -> int:
         end, message = self.get_reply_end(at), self._renderer.messages[at]
-        tokens = self._token.finditer(self.rendered, position, limit)
+        tokens = list(self._token.finditer(self.rendered, position, limit))
+        if end.last not in self._habits.stop_tokens and (several := self._habits.reply_ends[2]):
+            end = several if any(token[0] == several.last for token in tokens) else end
         ends = [token.end() for token in tokens if token[0] in (end.last, end.earlier)]
         if not ends:
             return position + len(commonprefix([self.rendered[position:limit], end.tail]))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from itertools import groupby
+from os.path import commonprefix
 
 from hf_tokenizers import ChatError
 from hf_tokenizers.runtime.chat_methods import make_request
@@ -90,14 +91,24 @@ def check_labels(stock, messages, tools, ids, spans):
             assert at != len(messages) - 1, messages
             continue
         # Training starts in the first token that the prompt does not hold whole.
-        assert prompt.startswith(before) or not prompt.startswith(before[: len(before) // 2]), messages
+        assert prompt.startswith(before) or rewrites_history(prompt, finished, messages[at - 1]), messages
         first = stock.decode(ids[: start + 1])
-        assert not prompt.startswith(first) or first.endswith("\ufffd"), messages
+        is_in_token = prompt.startswith(tuple(stock.added.values()), len(before))
+        is_in_token &= ids[start] not in stock.added
+        assert not prompt.startswith(first) or first.endswith("\ufffd") or is_in_token, messages
         # What is left over is a separator, or what the template ends every chat with.
         rest = finished[len(through) :].strip()
         assert not rest or stock.render([user("Hi")]).strip().endswith(rest), messages
         checked += 1
     return checked
+
+
+def rewrites_history(prompt, finished, previous):
+    """Whether the two part before the end of the message that the reply answers."""
+    shared = commonprefix([prompt, finished])
+    text = previous.get("content") or ""
+    text = (text if isinstance(text, str) else text[0]["text"]).strip()
+    return not text or shared.count(text) < prompt.count(text)
 
 
 def check_text_stays_text(ours, stock, tools):
@@ -134,10 +145,10 @@ def check_text_stays_text(ours, stock, tools):
 def check_extension(ours, stock, messages, tools):
     """Replay a chat as a rollout. Returns how many steps could be compared with the whole."""
     options, checked = {"tools": tools, "drop": "tools"}, 0
-    roles = [role for role, group in groupby(enumerate(messages), lambda m: m[1]["role"] == "assistant") for role in [(role, [at for at, _ in group])]]
-    for is_reply, places in roles[1:]:
+    for is_reply, run in groupby(range(len(messages)), lambda at: messages[at]["role"] == "assistant"):
+        places = list(run)
         history, new = messages[: places[0]], messages[places[0] : places[-1] + 1]
-        if is_reply:
+        if is_reply or not history:
             continue
         try:
             row = ours.encode_turns(history, train_on="last", **options)
