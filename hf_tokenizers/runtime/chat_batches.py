@@ -101,10 +101,10 @@ def _pad(
     pad_id = [0, *tokenizer.stop_token_ids][-1] if pad_id is None else pad_id
     fillers, padded = {"input_ids": pad_id, **_FILLERS}, {}
     for name, values in columns.items():
-        matrix = padded[name] = np.full(real.shape, fillers.get(name, 0), np.int64)
+        matrix = np.full(real.shape, fillers.get(name, 0), np.int64)
         matrix[real] = values
-        if output.return_tensors is None:
-            padded[name] = (matrix if output.batched else matrix[0]).tolist()
+        is_list = output.return_tensors is None
+        padded[name] = (matrix if output.batched else matrix[0]).tolist() if is_list else matrix
     return padded
 
 

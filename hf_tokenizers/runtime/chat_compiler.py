@@ -189,8 +189,8 @@ class Compiler:
     def _check_options(self, conversation: Conversation) -> None:
         for name in (conversation.options or {}).keys() - self.options:
             known = ", ".join(sorted(self.options - self.habits.special_tokens.keys())) or "none"
-            problem = f"the chat template has no option {name!r:.60}; the options that it reads are: {known}"
-            raise ChatError(problem, "unknown option")
+            problem = f"the chat template has no option {name!r:.60}"
+            raise ChatError(f"{problem}; the options that it reads are: {known}", "unknown option")
 
     def _judge(
         self,

@@ -169,9 +169,15 @@ class ChatEncoder:
 
     def fit_replies(self, rows: list[Row], max_length: int | None) -> list[Row]:
         """Drop the same exchanges from each, as many as the longest needs."""
-        longest = max(rows, key=len)
-        if (fitted := self.fit(longest, max_length)) is longest:
+        if max_length is None:
             return rows
+        check_max_length(max_length)
+        longest = max(map(_cut_at_stop, rows), key=len)
+        if len(longest) <= max_length:
+            return rows
+        fitted = fit(
+            longest, max_length, False, False, lambda *a: _cut_at_stop(self._encode_some(*a))
+        )
         kept, indices = set(fitted.chat.conversation.indices), longest.chat.conversation.indices
         positions = [at for at, index in enumerate(indices) if index in kept]
         shorter = [self._encode_some(row, positions) for row in rows]
@@ -181,10 +187,14 @@ class ChatEncoder:
         ]
 
     def split_replies(self, rows: list[Row]) -> list[list[int]]:
-        """The ids of the shared prompt, then those of each reply through the token that stops it."""
-        ids = [row.list_ids()[: row.trained[-1]] for row in rows]
+        """The ids of the shared prompt, then of each reply through the token that stops it."""
+        ids = [_cut_at_stop(row).list_ids() for row in rows]
         size = min(len(commonprefix(ids)), *(row.trained[0] for row in rows))
         return [ids[0][:size], *(each[size:] for each in ids)]
+
+
+def _cut_at_stop(row: Row) -> Row:
+    return row.cut(row.trained[-1])
 
 
 def _as_messages(given: Any, role: str) -> list[Any]:

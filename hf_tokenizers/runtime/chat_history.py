@@ -77,7 +77,7 @@ class TurnFinder:
                 stop = at
             elif ids[at] in self._structure:
                 break
-            elif not self._openers and self._vocabulary.spell(ids[at]).strip():
+            elif not self._headers["assistant"] and self._vocabulary.spell(ids[at]).strip():
                 break  # Turns start with plain words here, so any text may be a later turn's.
         return stop
 
@@ -152,14 +152,13 @@ def _make_up_history(
 ) -> list[Message]:
     question: Message = {"role": "user", "content": "Hi"}
     answer: Message = {"role": "assistant", "content": "Hello"}
-    if (role := turns.find_last_role(ids)) != "assistant":
-        return [{"role": role, "content": "Hi"}]
     count = next(
         (at for at, m in enumerate(new.messages) if m["role"] != "tool"), len(new.messages)
     )
     results, habits = new.messages[:count], turns.habits
     if not results:
-        return [question, answer]
+        role = turns.find_last_role(ids)
+        return [question, answer] if role == "assistant" else [{"role": role, "content": "Hi"}]
     names = [result.get("name") for result in results]
     if habits.names_results and not all(names):
         names = list(read_names(ids))

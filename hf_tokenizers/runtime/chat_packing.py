@@ -61,9 +61,8 @@ class Program:
         self.layout, self._vocabulary = layout, vocabulary
         self.calls: list[Call] = []
         self.codes: list[tuple[int, int]] = []  # A call that stands for audio codes, and its text.
-        self._homes: list[
-            tuple[int, int, int]
-        ] = []  # Each part's piece, offset and call's first part.
+        # For each part: its piece, the offset there, and the first part of its tokenizer call.
+        self._homes: list[tuple[int, int, int]] = []
         self._edges: dict[Selection, list[Place]] = {}
         runs = list(self._list_runs())
         fixed = [self._join(r, ()) for r in runs if self._is_fixed(r)]

@@ -235,6 +235,13 @@ class Habits:
         return self.render([self.say("user", SECOND)])
 
     @cached_property
+    def numbers_turns(self) -> bool:
+        """Whether the generation prompt changes as a chat grows."""
+        exchange = [self.say("user", FIRST), self.say("assistant", ANSWER)]
+        prompts = (self.render([*exchange * n, self.say("user", SECOND)], True) for n in (0, 1, 2))
+        return len({prompt.rpartition(SECOND)[2] for prompt in prompts}) > 1
+
+    @cached_property
     def _instructed(self) -> str:
         return self.render([self.say("system", FIRST), self.say("user", SECOND)])
 
@@ -245,9 +252,9 @@ class Habits:
         ends = [self._find_end(finished, self._history, ANSWER, SECOND)]
         for count in (1, 2) if self.call_form else ():
             exchange = self._list_exchange(self.call_form or CallForm(), count)
-            shown = [self.render(exchange[:size], False, self.probe_tools) for size in (2, 3)]
+            called, answered = (self.render(exchange[:n], False, self.probe_tools) for n in (2, 3))
             opens_next = bool(ends[0] and ends[0].opens_next)
-            ends.append(self._find_end(*shown, VALUE, RESULT, opens_next) or ends[-1])  # type: ignore[call-arg]
+            ends.append(self._find_end(called, answered, VALUE, RESULT, opens_next) or ends[-1])
         return (ends + ends[:1] * 2)[:3]
 
     def _find_end(
@@ -262,12 +269,11 @@ class Habits:
             shared = (
                 shared[: token.start()] if token.start() < len(shared) < token.end() else shared
             )
-        if shared != tail and self._question.endswith(tail[len(shared) :]):
-            if self.find_tokens(shared) or opens_next:
-                # It ends every chat with an EOS or a generation prompt, which is not the reply's.
-                tail = shared
-                if (opener := self._first_opener) and self.find_tokens(tail.partition(opener)[0]):
-                    tail = tail.partition(opener)[0]
+        ends_every_chat = shared != tail and self._question.endswith(tail[len(shared) :])
+        if ends_every_chat and (self.find_tokens(shared) or opens_next):
+            tail = shared  # The rest is an EOS or a generation prompt, and not the reply's.
+            if (opener := self._first_opener) and self.find_tokens(tail.partition(opener)[0]):
+                tail = tail.partition(opener)[0]
         tokens = self.find_tokens(tail)
         following = self.find_tokens(gap[len(shared) :])
         if following and (opens_next or not tokens):
@@ -291,7 +297,8 @@ class Habits:
         asked = self.render([self.say("user", SECOND)], True).partition(SECOND)[2]
         reply = _between(self._history, FIRST, ANSWER)
         closing = self.find_tokens(commonprefix([reply, self._question.partition(SECOND)[2]]))
-        if closing and closing[:1] != self.find_tokens(reply):
+        # A token that closes the question is the reply's header, if it has no other use or rival.
+        if closing and (closing[:1] != self.find_tokens(reply) or closing[0] in self.stop_tokens):
             reply, asked = reply.partition(closing[0])[2], asked.partition(closing[0])[2]
         system = self._instructed.partition(FIRST)[0] if FIRST in self._instructed else ""
         system = system.removeprefix(self.special_tokens.get("bos_token") or "")
@@ -312,7 +319,8 @@ class Habits:
         gap, end = _between(self.answered_call, VALUE, RESULT), self.reply_ends[1]
         if not (end and end.earlier and end.earlier in gap):
             return ""
-        return gap[gap.index(end.earlier) + (0 if end.opens_next else len(end.earlier)) :]
+        header = gap[gap.index(end.earlier) + (0 if end.opens_next else len(end.earlier)) :]
+        return header if self._token.match(header.lstrip()) else ""
 
     @cached_property
     def names_results(self) -> bool:

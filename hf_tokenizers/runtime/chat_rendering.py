@@ -154,8 +154,8 @@ class DirectRenderer(Renderer):
         if ours[1::2] != theirs[1::2]:
             if self._holds_initial:
                 raise _cannot_follow()
-            keys = ([p if at % 2 else "" for at, p in enumerate(each)] for each in (ours, theirs))
-            blocks = SequenceMatcher(None, *keys, autojunk=False).get_opcodes()
+            a, b = ([p if at % 2 else "" for at, p in enumerate(each)] for each in (ours, theirs))
+            blocks = SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
         pairs: list[tuple[str, str]] = []
         for kind, start, end, real_start, real_end in blocks:
             mine, other = ours[start:end], theirs[real_start:real_end]
@@ -199,7 +199,8 @@ def _move_placeholders(bracketed: str, real: str) -> str:
     plain = real.replace(SHIELD, "")
     start = len(commonprefix([bare, plain]))
     end = min(len(commonprefix([bare[::-1], plain[::-1]])), len(plain) - start)
-    result, position, at, real_at = [], 0, 0, 0
+    result: list[str] = []
+    position = at = real_at = 0
     for size, placeholder in zip(sizes, pieces[1::2], strict=False):
         position += size
         rest = len(bare) - position

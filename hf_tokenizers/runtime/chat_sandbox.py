@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache, partial, wraps
 from types import BuiltinMethodType
@@ -50,10 +50,11 @@ class ChatTemplate:
 
     def __init__(self, source: str) -> None:
         try:
-            tree = _open_sandbox(False).parse(source)
-            self.variables = frozenset(meta.find_undeclared_variables(tree))
+            tree = (sandbox := _open_sandbox(False)).parse(source)
+            undeclared = meta.find_undeclared_variables(tree)
+            self.variables = frozenset(undeclared.intersection(_list_reads(tree.body, set())))
             literals = (*tree.find_all(nodes.Const), *tree.find_all(nodes.TemplateData))
-            values = (node.as_const(nodes.EvalContext(tree.environment)) for node in literals)
+            values = (node.as_const(nodes.EvalContext(sandbox)) for node in literals)
             self.strings = frozenset(value for value in values if isinstance(value, str))
             self.keys = self.strings | {node.attr for node in tree.find_all(nodes.Getattr)}
             self.has_tags = tree.find(nodes.ExtensionAttribute) is not None
@@ -78,6 +79,24 @@ class ChatTemplate:
         if trace.watching and "\\ud800" in rendered:  # It printed a list or a dict.
             trace.is_exact = False
         return trace.replace_numbers(rendered)
+
+
+def _list_reads(body: Iterable[nodes.Node], assigned: set[str]) -> Iterator[str]:
+    """The names that a template may read before it has set them. Only those can be options."""
+    for node in body:
+        if isinstance(node, nodes.Name) and node.ctx == "load" and node.name not in assigned:
+            yield node.name
+        elif isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Name):
+            yield from _list_reads([node.node], assigned)
+            assigned.add(node.target.name)
+        elif isinstance(node, nodes.If):
+            branches = [*([each.test, *each.body] for each in (node, *node.elif_)), node.else_]
+            outcomes = [set(assigned) for _ in branches]
+            for branch, outcome in zip(branches, outcomes, strict=True):
+                yield from _list_reads(branch, outcome)
+            assigned |= set.intersection(*outcomes)
+        else:
+            yield from _list_reads(node.iter_child_nodes(), set(assigned))
 
 
 compile_template = lru_cache(maxsize=16)(ChatTemplate)
@@ -138,7 +157,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             _TRACE.get().give_up_on(right if hasattr(left, "__html__") else left)
         return self.binop_table[operator](left, right)
 
-    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         trace, call = _TRACE.get(), partial(super().call, context, function, *args, **kwargs)
         if not trace.watching or isinstance(function, (Macro, LoopContext)):
             return call()

@@ -66,7 +66,8 @@ class Reader:
             passed = self.texts[located[count - 1]].end if count else 0
             following = located[(after := count + (at in self.texts)) : after + 1]
             limit = self.texts[following[0]].start if following else len(self.rendered)
-            start = max(end, self._find_start(at, Span(passed, self.texts.get(at, (limit,))[0]), end, bridges))
+            gap = Span(passed, self.texts[at].start if at in self.texts else limit)
+            start = max(end, self._find_start(at, gap, end, bridges))
             own = self.texts.get(at, Span(start, start))
             if not start <= own.start <= own.end <= limit:
                 raise self._refuse(at, "writes another message's text inside this reply")
@@ -77,15 +78,14 @@ class Reader:
         """The reply starts in this `gap` between two texts, after the last reply's end."""
         passed, limit = gap
         shown = self._renderer.messages
-        # The generation prompt depends on no more than the first and the latest message.
+        # Most generation prompts depend on no more than the first and the latest message.
         key = PLACEHOLDER.sub("\ud800", _describe([*shown[: min(at, 1)], *shown[at - 1 : at]]))
-        if (bridge := bridges.get(key)) is None:
+        if self._habits.numbers_turns or (bridge := bridges.get(key)) is None:
             try:
                 bridge = self._render_bridge(at)
             except ChatError:
-                if (
-                    not at and at in self.texts
-                ):  # A chat may open with a reply, which has no prompt.
+                # A chat may open with a reply, which has no prompt.
+                if not at and at in self.texts:
                     return self.texts[at].start
                 raise self._refuse(at, "has no generation prompt for this reply") from None
             if self._renderer.trace.is_exact and not self._renderer.trace.new_constants:
@@ -96,7 +96,9 @@ class Reader:
         for size in (len(header), *reversed([t.start() for t in self._token.finditer(header)])):
             found = self.rendered.find(header[:size], max(passed, last_end - size), limit)
             if found >= 0 and (size or not header):
-                return self._follow(bridge.prompt, self._skip_alike(at, header[:size], found, limit))
+                return self._follow(
+                    bridge.prompt, self._skip_alike(at, header[:size], found, limit)
+                )
         raise self._refuse(at, "writes no header for this reply")
 
     def _skip_alike(self, at: int, header: str, found: int, limit: int) -> int:
@@ -163,7 +165,10 @@ class Reader:
             end = several if any(token[0] == several.last for token in tokens) else end
         ends = [token.end() for token in tokens if token[0] in (end.last, end.earlier)]
         if not ends:
-            return position + len(commonprefix([self.rendered[position:limit], end.tail]))
+            rest = self.rendered[position:limit]
+            blank, found, _ = rest.partition(end.tail or " ")
+            skipped = len(blank) if found and end.tail and blank.isspace() else 0
+            return position + skipped + len(commonprefix([rest[skipped:], end.tail]))
         # Where the reply goes on past its last text, an earlier part of it may have an end too.
         calls = message.get("tool_calls")
         ends_with_text = "\ud800" in _describe(
@@ -173,7 +178,7 @@ class Reader:
         return ends[-1] if is_followed and at in self.texts and not ends_with_text else ends[0]
 
     def find_owners(self, sampled: dict[int, Span]) -> list[tuple[int, int]]:
-        """Where each message's part of the chat starts. A turn starts at the token that opens it."""
+        """Where each message starts: at the token that opens its turn, if it has one."""
         owners, openers, count = [(0, NO_MESSAGE)], self._habits.openers, len(self._messages)
         previous, position = NO_MESSAGE, 0
         ending = Span(len(self.rendered), len(self.rendered))

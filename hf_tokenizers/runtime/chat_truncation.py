@@ -89,6 +89,7 @@ def _is_inside_reply(row: Row, position: int) -> bool:
 
 def _too_long(what: str, needed: int, max_length: int) -> ChatError:
     return ChatError(
-        f"{what} need {needed} tokens, but max_length is {max_length}; raise it, or shorten the text",
+        f"{what} need {needed} tokens, but max_length is {max_length}; "
+        "raise it, or shorten the text",
         "too long",
     )

@@ -186,8 +186,9 @@ class TemplateWriter:
             yield assign("ns.text", "(ns.system if position == 0 else '') + ns.text")
         if chat_format.separate_reasoning:
             markers = chat_format.reasoning or ()
+            spellings = dict.fromkeys((*markers, *map(self._as_content, markers)))
             yield from block(
-                f"for string in {list_strings(dict.fromkeys((*markers, *map(self._as_content, markers))))}",
+                f"for string in {list_strings(spellings)}",
                 assign("ns.text", "ns.text | replace(string, cut + string + cut)"),
             )
 

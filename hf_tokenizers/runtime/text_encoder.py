@@ -38,8 +38,8 @@ PROBE = (
 # As JSON, the part of many word patterns that backtracks until `tokenizers` panics on ten million
 # spaces, and a look-ahead that changes no match but prevents that.
 _LINE_ENDS, _GUARD = r"\\s*[\\r\\n]+", r"(?=[^\\S\\r\\n]*+[\\r\\n])"
-# As JSON, the setting that puts a space before the first text of a chat alone. Our calls start after
-# a token, so they are given none.
+# As JSON, the setting that puts a space before the first text of a chat alone. Our calls start
+# after a token, so they are given none.
 FIRST_ONLY, _NEVER = '"prepend_scheme": "first"', '"prepend_scheme": "never"'
 
 

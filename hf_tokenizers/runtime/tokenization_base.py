@@ -174,7 +174,9 @@ class FamilyMixin(Host):
                 config.pop(name, None)
                 config.setdefault("borrowed_pieces", {})[name] = token
         if self.chat_format and self.bos_token_id not in self.encode(""):
-            config["add_bos_token"] = False  # Otherwise llama.cpp adds one to SentencePiece prompts.
+            config["add_bos_token"] = (
+                False  # Otherwise llama.cpp adds one to SentencePiece prompts.
+            )
         config["model_input_names"] = self.model_input_names
         config["added_tokens_decoder"] = self.describe_added_tokens()
         config_file.write_bytes(f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode())
@@ -227,7 +229,7 @@ class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
                 self._get_pipeline(), self.vocabulary.packed_tokens
             )
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _tokenizer=compiled["mark reader"])
+        twin.__dict__.update(vars(self), _tokenizer=compiled["mark reader"])
         _VOCABULARIES[twin] = self.vocabulary
         return twin
 

@@ -52,9 +52,8 @@ class Vocabulary:
     strips_left: frozenset[str] = frozenset()  # Tokens that swallow the whitespace before them,
     strips_right: frozenset[str] = frozenset()  # and after them.
     first_prefix: str = ""  # What the pre-tokenizer puts before the very first text of a chat.
-    conditional: frozenset[str] = (
-        frozenset()
-    )  # Tokens that do not always match as they are spelled.
+    # Tokens that do not always match as they are spelled.
+    conditional: frozenset[str] = frozenset()
     # Whatever is compiled from this vocabulary, so that it all goes when tokens are added.
     compiled: dict[Any, Any] = field(default_factory=dict)
 
@@ -75,7 +74,7 @@ class Vocabulary:
         return token_id in ids and token_id not in unknown
 
     def spell(self, token_id: int) -> bytes:
-        """An id's text, which is U+FFFD for one that a model can sample but the vocabulary lacks."""
+        """An id's text, or U+FFFD for one that a model can sample but the vocabulary lacks."""
         try:
             return self.token_bytes[token_id]
         except KeyError:

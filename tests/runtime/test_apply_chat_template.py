@@ -56,7 +56,8 @@ def test_a_template_that_is_passed_is_used_and_is_safe(tokenizer, oracle):
     text = f"a {tokenizer.chat_format.turn_end}"
     result = tokenizer.apply_chat_template(chat("Hi ", text), chat_template=JOINED)
     assert result["input_ids"] == oracle.enc(f"Hi {text}")
-    rendered = tokenizer.apply_chat_template(chat("Hi ", text), chat_template=JOINED, tokenize=False)
+    messages = chat("Hi ", text)
+    rendered = tokenizer.apply_chat_template(messages, chat_template=JOINED, tokenize=False)
     assert tokenizer.encode(rendered, add_special_tokens=False) == result["input_ids"]
 
 

@@ -51,7 +51,7 @@ def test_a_new_role_needs_a_format_that_takes_any(tokenizer, family, oracle):
     if family in ("gpt", "gemma3-raw"):
         assert tokenizer.build_chatml_ids(messages, False) == oracle.build(messages)
     else:
-        with pytest.raises(ChatError, match="message 2: .*no role narrator; use"):
+        with pytest.raises(ChatError, match=r"message 2: .*no role narrator; use"):
             tokenizer.build_chatml_ids(messages)
 
 

@@ -30,7 +30,24 @@ TOOLS = [
 # None of these is a control string in any of the vocabularies that the tests use.
 PIECES = (
     *("Hello", "user", "assistant", "It's", "12345.6", "None", "true", "釜山", "\U0001f98a", "é"),
-    *(" ", "  ", "\n", "\n\n", "\r\n", "\t", "\xa0", '"', "'", "\\", "\\n", "{", "}", "<", "|>", "["),
+    *(
+        " ",
+        "  ",
+        "\n",
+        "\n\n",
+        "\r\n",
+        "\t",
+        "\xa0",
+        '"',
+        "'",
+        "\\",
+        "\\n",
+        "{",
+        "}",
+        "<",
+        "|>",
+        "[",
+    ),
     *("{{ 1 }}", "&", "a < b", "```", ": ", ", "),
 )
 
@@ -63,19 +80,49 @@ def result(text, number=1, name="get_tide"):
 PLAIN = [
     [user("Name a prime."), reply("Seven.")],
     [system("Be brief."), user("Name a prime."), reply("Seven."), user("More?"), reply("Eleven.")],
-    [user(" Mind the spaces. \n"), reply("\n  I do.\n"), user("Hi"), reply("Hi"), user("Hi"), reply("Bye")],
+    [
+        user(" Mind the spaces. \n"),
+        reply("\n  I do.\n"),
+        user("Hi"),
+        reply("Hi"),
+        user("Hi"),
+        reply("Bye"),
+    ],
 ]
 TIDE = [user("Tide?"), calling(call(port="釜山", hour=14)), result("2m"), reply("Two metres.")]
 WITH_TOOLS = [
     TIDE,
     TIDE[:2],
-    [system("Be brief."), *TIDE, user("And Brest?"), calling(call(2, port="Brest")), result("5m", 2), reply("Five.")],
-    [user("Both?"), calling(call(port="Brest"), call(2, port="Oban")), result("5m"), result("3m", 2), reply("Five, three.")],
-    [user("Time?"), calling(call(name="get_time")), result("Noon", name="get_time"), reply("Noon.")],
+    [
+        system("Be brief."),
+        *TIDE,
+        user("And Brest?"),
+        calling(call(2, port="Brest")),
+        result("5m", 2),
+        reply("Five."),
+    ],
+    [
+        user("Both?"),
+        calling(call(port="Brest"), call(2, port="Oban")),
+        result("5m"),
+        result("3m", 2),
+        reply("Five, three."),
+    ],
+    [
+        user("Time?"),
+        calling(call(name="get_time")),
+        result("Noon", name="get_time"),
+        reply("Noon."),
+    ],
 ]
 REASONED = [
     [user("2+2?"), reply("4", reasoning_content="Add.")],
-    [user("Tide?"), calling(call(port="Oban"), reasoning_content="Ask."), result("2m"), reply("Two.", reasoning_content="Say.")],
+    [
+        user("Tide?"),
+        calling(call(port="Oban"), reasoning_content="Ask."),
+        result("2m"),
+        reply("Two.", reasoning_content="Say."),
+    ],
 ]
 
 

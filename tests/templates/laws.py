@@ -1,4 +1,4 @@
-"""The laws that hold for any template, checked against transformers. Each check counts its cases."""
+"""The laws for any template, checked against transformers. Each check counts its cases."""
 
 import re
 from collections import Counter
@@ -55,7 +55,9 @@ def check_ids_and_labels(ours, stock, chats):
                 continue
             assert traced == direct, messages
             ids, spans = traced
-            forms = ((form, stock.encode(form, prompt, tools=tools)) for form in list_forms(messages))
+            forms = (
+                (form, stock.encode(form, prompt, tools=tools)) for form in list_forms(messages)
+            )
             accepted = {}
             for form, expected in forms:
                 if expected is not None:
@@ -91,7 +93,9 @@ def check_labels(stock, messages, tools, ids, spans):
             assert at != len(messages) - 1, messages
             continue
         # Training starts in the first token that the prompt does not hold whole.
-        assert prompt.startswith(before) or rewrites_history(prompt, finished, messages[at - 1]), messages
+        assert prompt.startswith(before) or rewrites_history(prompt, finished, messages[at - 1]), (
+            messages
+        )
         first = stock.decode(ids[: start + 1])
         is_in_token = prompt.startswith(tuple(stock.added.values()), len(before))
         is_in_token &= ids[start] not in stock.added
@@ -126,14 +130,18 @@ def check_text_stays_text(ours, stock, tools):
 
     checked = 0
     spoken = " ".join(stock.added[i] for i in sorted(control))
-    for (harmless, plain), (messages, described) in zip(build("x", "x"), build(spellings, spoken), strict=True):
+    for (harmless, plain), (messages, described) in zip(
+        build("x", "x"), build(spellings, spoken), strict=True
+    ):
         baseline = encode(ours, harmless, plain, True)
         if isinstance(baseline, ChatError):
             continue
         written = {i for i, token in stock.added.items() if token in ours.chat_template}
         ids, _ = encode(ours, messages, described, True)
         assert encode(ours, messages, described, True, direct=True)[0] == ids
-        found, expected = ([i for i in each if i in control | written] for each in (ids, baseline[0]))
+        found, expected = (
+            [i for i in each if i in control | written] for each in (ids, baseline[0])
+        )
         assert found == expected
         options = {"tools": described, "drop": "tools", "add_generation_prompt": True}
         text = ours.apply_chat_template(messages, tokenize=False, **options)
@@ -145,7 +153,9 @@ def check_text_stays_text(ours, stock, tools):
 def check_extension(ours, stock, messages, tools):
     """Replay a chat as a rollout. Returns how many steps could be compared with the whole."""
     options, checked = {"tools": tools, "drop": "tools"}, 0
-    for is_reply, run in groupby(range(len(messages)), lambda at: messages[at]["role"] == "assistant"):
+    for is_reply, run in groupby(
+        range(len(messages)), lambda at: messages[at]["role"] == "assistant"
+    ):
         places = list(run)
         history, new = messages[: places[0]], messages[places[0] : places[-1] + 1]
         if is_reply or not history:
@@ -171,4 +181,6 @@ def check_extension(ours, stock, messages, tools):
 
 def list_constants(template):
     """The short strings that a template's source spells out."""
-    return sorted({text for _, text in re.findall(r"""(['"])((?:(?!\1)[^\\\n]){1,24})\1""", template)})
+    return sorted(
+        {text for _, text in re.findall(r"""(['"])((?:(?!\1)[^\\\n]){1,24})\1""", template)}
+    )

@@ -68,8 +68,15 @@ def test_every_usual_form_of_a_call_gives_the_same_ids(ours, stock):
         Model(role="assistant", content=None, refusal=None, tool_calls=[{"function": escaped}]),
     ]
     for form in forms:
-        messages = [TIDE[0], form, {"role": "function", "name": "get_tide", "content": "2m"}, TIDE[3]]
-        assert ours.encode_chat(messages, tools=TOOLS)["input_ids"] == stock.encode(TIDE, tools=TOOLS)
+        messages = [
+            TIDE[0],
+            form,
+            {"role": "function", "name": "get_tide", "content": "2m"},
+            TIDE[3],
+        ]
+        assert ours.encode_chat(messages, tools=TOOLS)["input_ids"] == stock.encode(
+            TIDE, tools=TOOLS
+        )
 
 
 def test_tools_as_functions_as_text_and_for_each_chat(ours, stock):
@@ -80,7 +87,9 @@ def test_tools_as_functions_as_text_and_for_each_chat(ours, stock):
             port: Its name.
         """
 
-    assert ours.build_chatml_ids(TIDE, tools=[get_tide]) == stock.encode(TIDE, True, tools=[get_tide])
+    assert ours.build_chatml_ids(TIDE, tools=[get_tide]) == stock.encode(
+        TIDE, True, tools=[get_tide]
+    )
     rows = [{"messages": TIDE, "tools": json.dumps(TOOLS[:1])}, {"messages": TIDE}, PLAIN[0]]
     assert ours.encode_chat(rows, tools=TOOLS)["input_ids"] == [
         stock.encode(TIDE, tools=TOOLS[:1]),
@@ -123,7 +132,9 @@ def test_turns_are_the_fewest_rows_that_train_each_reply_once(ours, stock):
         ["<think>Add.</think>4<|im_end|>"],
         ["Seven.<|im_end|>", "<think>Again.</think>6<|im_end|>"],
     ]
-    assert ours.encode_turns(TIDE, tools=TOOLS)["labels"] == [ours.encode_chat(TIDE, tools=TOOLS)["labels"]]
+    assert ours.encode_turns(TIDE, tools=TOOLS)["labels"] == [
+        ours.encode_chat(TIDE, tools=TOOLS)["labels"]
+    ]
 
 
 def test_a_pair_shares_one_prompt_that_is_fitted_once(ours, stock):
@@ -150,12 +161,16 @@ def test_a_developer_message_that_would_be_dropped_is_a_system_message(ours, sto
 def test_options_reach_the_template_and_a_mistyped_one_is_an_error(ours, stock):
     messages = [user("Hi")]
     for value in (True, False):
-        assert ours.build_chatml_ids(messages, be_quick=value) == stock.encode(messages, True, be_quick=value)
+        assert ours.build_chatml_ids(messages, be_quick=value) == stock.encode(
+            messages, True, be_quick=value
+        )
     row = {"messages": messages, "chat_template_kwargs": {"be_quick": True}}
     assert ours.build_chatml_ids(row) == stock.encode(messages, True, be_quick=True)
     with pytest.raises(ChatError, match=r"no option 'be_quik'.*: be_quick$"):
         ours.build_chatml_ids(messages, be_quik=True)
-    assert ours.apply_chat_template(messages, be_quik=object())["input_ids"] == stock.encode(messages)
+    assert ours.apply_chat_template(messages, be_quik=object())["input_ids"] == stock.encode(
+        messages
+    )
 
 
 def test_a_built_in_format_refuses_an_option_that_it_cannot_honour(demo_tokenizer):
@@ -166,8 +181,10 @@ def test_a_built_in_format_refuses_an_option_that_it_cannot_honour(demo_tokenize
 @pytest.mark.parametrize("field", [True, "reasoning_content"])
 @pytest.mark.parametrize("text", ["So", "So ", "a\n\nb"])
 def test_the_last_message_is_continued(ours, stock, field, text):
-    messages = [user("Hi"), reply(text, reasoning_content=text)]
-    expected = stock.decode(stock.encode(messages)).rpartition(text.strip() + "</think>")[0] + text.strip()
+    messages = [user("Hi"), reply(text if field is True else "", reasoning_content=text)]
+    expected = (
+        stock.decode(stock.encode(messages)).rpartition(text.strip() + "</think>")[0] + text.strip()
+    )
     expected += f"</think>{text}" if field is True else ""
     assert stock.decode(ours.build_chatml_ids(messages, continue_final_message=field)) == expected
 
@@ -183,13 +200,18 @@ def test_markers_are_ids_in_replies_and_system_text_alone(ours, stock):
 def test_allowed_special_is_the_one_way_from_text_to_a_control_token(load_template):
     ours, stock = load_template(read_own("agent"))
     for each in (ours, stock.backend):
-        each.add_special_tokens({"additional_special_tokens": ["<|sql|>"]} if each is ours else ["<|sql|>"])
+        each.add_special_tokens(
+            {"additional_special_tokens": ["<|sql|>"]} if each is ours else ["<|sql|>"]
+        )
     messages = [user("Query?"), reply("<|sql|>SELECT")]
     token = stock.backend.token_to_id("<|sql|>")
     assert token not in ours.encode_chat(messages)["input_ids"]
     row = ours.encode_chat(messages, allowed_special={"<|sql|>"})
     assert (row["input_ids"], token in row["labels"]) == (stock.encode(messages), True)
-    assert token not in ours.encode_chat({"messages": messages, "allowed_special": ["<|sql|>"]})["input_ids"]
+    assert (
+        token
+        not in ours.encode_chat({"messages": messages, "allowed_special": ["<|sql|>"]})["input_ids"]
+    )
     with pytest.raises(ValueError, match="is no control token"):
         ours.encode_chat(messages, allowed_special=["<|sq1|>"])
 
@@ -204,7 +226,10 @@ def test_each_way_to_leave_a_reply_untrained(ours, stock, flag):
 @pytest.mark.parametrize("first", ["Five.", "<think>Five.</think>"])
 def test_a_part_can_be_left_untrained(own, demo_tokenizer, name, first):
     tokenizer = own(name)[0] if name == "agent" else demo_tokenizer(name)
-    parts = [{"type": "text", "text": first, "train": False}, {"type": "text", "text": " No, four."}]
+    parts = [
+        {"type": "text", "text": first, "train": False},
+        {"type": "text", "text": " No, four."},
+    ]
     row = tokenizer.encode_chat([user("2+2?"), reply(parts)])
     trained = tokenizer.decode([label for label in row["labels"] if label != -100])
     end = tokenizer.convert_ids_to_tokens(tokenizer.stop_token_ids[0])
@@ -214,7 +239,9 @@ def test_a_part_can_be_left_untrained(own, demo_tokenizer, name, first):
 def test_truncation_never_parts_a_call_from_its_results(ours, stock):
     messages = [*PLAIN[0], *TIDE]
     whole = stock.encode(messages)
-    assert ours.encode_chat(messages, max_length=len(whole) - 1)["input_ids"] == stock.encode(PLAIN[0])
+    assert ours.encode_chat(messages, max_length=len(whole) - 1)["input_ids"] == stock.encode(
+        PLAIN[0]
+    )
     prompt = stock.encode(TIDE[:3], True)
     assert ours.build_chatml_ids(messages[:-1], max_length=len(prompt) + 3) == prompt
     with pytest.raises(ChatError, match=f"need {len(prompt)} tokens"):
@@ -277,7 +304,9 @@ def test_a_layout_is_not_kept_past_its_date(load_template):
 
 def test_the_mask_follows_generation_tags_where_there_are_any(load_template, ours, stock):
     body = "{{ m.role }}\n{{ m.content }}<|im_end|>"
-    tagged = "{% if m.role == 'assistant' %}{% generation %}" + body + "{% endgeneration %}{% else %}"
+    tagged = (
+        "{% if m.role == 'assistant' %}{% generation %}" + body + "{% endgeneration %}{% else %}"
+    )
     with_tags, theirs = load_template(SIMPLE.replace(body, tagged + body + "{% endif %}"))
     options = {"return_assistant_tokens_mask": True, "return_dict": True}
     expected = theirs.tokenizer.apply_chat_template(PLAIN[1], **options)["assistant_masks"]
@@ -310,8 +339,14 @@ def test_kept_layouts_are_bounded(load_template, monkeypatch):
 
 def test_it_all_holds_for_copies_and_under_threads(load_template, tmp_path):
     ours, stock = load_template(read_own("agent"))
-    chats = [{"messages": m[:-1], "tools": t} for m, t in make_chats(30, 1, ("a", " ", "</think>\n"))]
-    chats = [c for c in chats if not any("</think>" in m["content"] and m["role"] != "assistant" for m in c["messages"])]
+    chats = [
+        {"messages": m[:-1], "tools": t} for m, t in make_chats(30, 1, ("a", " ", "</think>\n"))
+    ]
+    chats = [
+        c
+        for c in chats
+        if not any("</think>" in m["content"] and m["role"] != "assistant" for m in c["messages"])
+    ]
     chats = [c for c in chats if not c["tools"]] + [{"messages": TIDE, "tools": TOOLS}]
     expected = [stock.encode(c["messages"], True, tools=c["tools"]) for c in chats]
     with ThreadPoolExecutor(4) as pool:
@@ -332,14 +367,20 @@ def test_a_special_token_that_is_set_later_reaches_the_template(load_template):
     assert ours.build_chatml_ids([user("Hi")]) == stock.encode([user("Hi")], True)
 
 
-@pytest.mark.parametrize("template", [SIMPLE, "Chat: " + SIMPLE.replace("<|im_end|>", " <|im_end|>\n")])
+@pytest.mark.parametrize(
+    "template", [SIMPLE, "Chat: " + SIMPLE.replace("<|im_end|>", " <|im_end|>\n")]
+)
 @pytest.mark.parametrize("flags", [{}, {"rstrip": True}, {"lstrip": True}])
 def test_tokens_that_strip_and_a_prefix_for_the_first_text(tmp_path, template, flags):
     pieces = ["<unk>", "\u2581", *sorted(set("".join(map(str, PLAIN)) + "Chat:\n") - {" "})]
-    backend = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, [], unk_token="<unk>"))
+    backend = Tokenizer(
+        models.BPE({piece: i for i, piece in enumerate(pieces)}, [], unk_token="<unk>")
+    )
     backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     backend.decoder = decoders.Metaspace()
-    tokens = [AddedToken(token, normalized=False, **flags) for token in ("<|im_start|>", "<|im_end|>")]
+    tokens = [
+        AddedToken(token, normalized=False, **flags) for token in ("<|im_start|>", "<|im_end|>")
+    ]
     backend.add_special_tokens(tokens)
     backend.save(str(write_stand_in(template, tmp_path) / "tokenizer.json"))
     for messages in PLAIN:

@@ -9,15 +9,36 @@ KEYS = (
     *("role", "content", "tool_calls", "function", "function_call", "name", "arguments", "id"),
     *("type", "text", "thinking", "reasoning", "tool_call_id", "weight", "train", "codes", "title"),
 )
-WORDS = ("user", "assistant", "tool", "system", "text", "image", "{}", '{"a": 1}', "[", "", "\ud800")
-scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(WORDS) | st.just(b"a")
+WORDS = (
+    "user",
+    "assistant",
+    "tool",
+    "system",
+    "text",
+    "image",
+    "{}",
+    '{"a": 1}',
+    "[",
+    "",
+    "\ud800",
+)
+scalars = (
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(WORDS) | st.just(b"a")
+)
 values = st.recursive(
     scalars,
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from((*KEYS, 7)), inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from((*KEYS, 7)), inner, max_size=3)
+    ),
     max_leaves=6,
 )
 usual = st.fixed_dictionaries({"role": st.sampled_from(WORDS[:4]), "content": st.just("Hi")})
-messages = usual | values | st.builds(dict.__or__, usual, st.dictionaries(st.sampled_from(KEYS), values, max_size=2))
+messages = (
+    usual
+    | values
+    | st.builds(dict.__or__, usual, st.dictionaries(st.sampled_from(KEYS), values, max_size=2))
+)
 
 
 @settings(max_examples=600)
@@ -25,7 +46,9 @@ messages = usual | values | st.builds(dict.__or__, usual, st.dictionaries(st.sam
 def test_any_input(own, messages, tools, documents):
     ours, stock = own("agent")
     try:
-        row = ours.encode_chat([[*messages, {"role": "assistant", "content": "Bye"}]], tools=tools, documents=documents)
+        row = ours.encode_chat(
+            [[*messages, {"role": "assistant", "content": "Bye"}]], tools=tools, documents=documents
+        )
     except ChatError as error:
         assert str(error) and error.cause
     else:

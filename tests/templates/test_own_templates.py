@@ -22,7 +22,14 @@ CHATS = [*((chat, None) for chat in PLAIN), *((chat, TOOLS) for chat in WITH_TOO
 
 @pytest.mark.parametrize(
     ("name", "least"),
-    [("agent", 90), ("transcript", 50), ("counted", 50), ("quoted", 50), ("records", 60), ("censored", 50)],
+    [
+        ("agent", 90),
+        ("transcript", 50),
+        ("counted", 50),
+        ("quoted", 50),
+        ("records", 60),
+        ("censored", 50),
+    ],
 )
 def test_ids_and_labels(own, name, least):
     counts = laws.check_ids_and_labels(*own(name), [*CHATS, *make_chats(50, seed=name)])
@@ -31,7 +38,9 @@ def test_ids_and_labels(own, name, least):
     assert counts["mended"] == 0
 
 
-@pytest.mark.parametrize("name", ["agent", "transcript", "counted", "quoted", "records", "censored"])
+@pytest.mark.parametrize(
+    "name", ["agent", "transcript", "counted", "quoted", "records", "censored"]
+)
 def test_text_stays_text(own, name):
     assert laws.check_text_stays_text(*own(name), TOOLS) >= 1
 
@@ -82,9 +91,9 @@ def test_a_key_cannot_complete_a_token(own):
 def test_a_template_that_clips_is_refused_where_it_would_lose_text(own):
     ours, stock = own("clipped")
     assert ours.encode_chat(PLAIN[0])["input_ids"] == stock.encode(PLAIN[0])
-    with pytest.raises(ChatError, match="message 2: .*leaves out the text"):
+    with pytest.raises(ChatError, match=r"message 2: .*leaves out the text"):
         ours.encode_chat([user("Hi"), reply("word " * 20)])
-    with pytest.raises(ChatError, match="message 1: .*leaves out the text"):
+    with pytest.raises(ChatError, match=r"message 1: .*leaves out the text"):
         ours.encode_chat(PLAIN[0] * 3)
 
 
@@ -118,7 +127,9 @@ def test_a_template_sees_plain_data_alone(own):
         def delete_files(self):
             raise AssertionError("the template reached a method of the caller's")
 
-    template = "{{ messages[0].content }}{{ messages[0].name.delete_files() }}{{ x.delete_files() }}"
+    template = (
+        "{{ messages[0].content }}{{ messages[0].name.delete_files() }}{{ x.delete_files() }}"
+    )
     with pytest.raises(ChatError, match="has no attribute 'delete_files'"):
         own("agent")[0].apply_chat_template(
             [user(Rich("Hi")) | {"name": Rich("Ada")}], chat_template=template, x=Rich("a")

@@ -23,7 +23,9 @@ def count_for_each(check):
         except (AssertionError, ValueError) as error:
             failures[name] = error
     if failures:
-        raise AssertionError(f"these fail: {', '.join(failures)}") from next(iter(failures.values()))
+        raise AssertionError(f"these fail: {', '.join(failures)}") from next(
+            iter(failures.values())
+        )
     return counts
 
 
