@@ -1,9 +1,10 @@
 """Time every interface beside its peer, and check that it gives the right ids.
 
 Needs the `dev` extra, npm and Linux. Each result goes to stderr as it comes. At the end, stdout
-gets the Markdown tables of docs/performance.md.
+gets the Markdown tables of docs/performance.md, and stderr the results that miss their target.
 """
 
+import compileall
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from benchmarks.subjects import ADOPTED, BUILT_IN, Bench, prepare
 from benchmarks.text import Chat, Writer
 from benchmarks.timing import Race, Result
 
+import hf_tokenizers
 from hf_tokenizers.data.reading import read_rows
 
 MODELS = (*ADOPTED, *BUILT_IN)
@@ -83,6 +85,8 @@ def main(
             raise typer.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(known)}")
     rows = [ROWS[name] for name in row] if row else [r for r in ROWS.values() if not r.on_request]
     given_chats, report, failed = _read_plain_chats(chats or []), Report(), False
+    # As pip does on install. Or each timed process might compile our source, and never the peer's.
+    compileall.compile_dir(Path(hf_tokenizers.__file__).parent, quiet=1)
     models = model or MODELS
     for name in models:
         takes_slow = name == models[0] or bool(row and model)
@@ -99,6 +103,7 @@ def main(
                     except Exception:  # One row's fault must not cost the others' results.
                         traceback.print_exc()
                         failed = True
+    print(*sorted(report.misses), sep="\n", file=sys.stderr)
     print(report.write_markdown())
     sys.exit(failed)
 

@@ -1,9 +1,9 @@
 """PrimeIntellect's `renderers`, which has an encoder written by hand for each model."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
-import fastokens
 from renderers import configs
 from renderers.base import create_renderer, load_tokenizer
 
@@ -16,6 +16,7 @@ _CONFIGS = {
     "deepseek_v3": configs.DeepSeekV3RendererConfig,
     "chatml": configs.Qwen3Instruct2507RendererConfig,
 }
+_load_tokenizer = lru_cache(maxsize=1)(load_tokenizer)
 
 
 class _OnFastokens:
@@ -23,8 +24,8 @@ class _OnFastokens:
 
     __call__ = None  # It would ask this for offsets.
 
-    def __init__(self, tokenizer: Any, file: str) -> None:
-        self._tokenizer, self._engine = tokenizer, fastokens.Tokenizer.from_file(file)
+    def __init__(self, tokenizer: Any, engine: Any) -> None:
+        self._tokenizer, self._engine = tokenizer, engine
 
     def encode(self, text: str, **options: bool) -> list[int]:
         return self._engine.encode(text, **options).ids
@@ -36,9 +37,8 @@ class _OnFastokens:
 def list_renderers(bench: Bench) -> Iterator[tuple[str, Any]]:
     """The model's renderer on its own engine, which is our reference engine, and then on ours."""
     if config := _CONFIGS.get(bench.subject.name):
-        folder = bench.subject.stock_folder
-        tokenizer = load_tokenizer(str(folder))
+        tokenizer = _load_tokenizer(str(bench.subject.stock_folder))
         yield "`renderers`", create_renderer(tokenizer, config())
         if bench.engine == "fastokens":
-            accelerated = _OnFastokens(tokenizer, str(folder / "tokenizer.json"))
+            accelerated = _OnFastokens(tokenizer, bench.peer_engine)
             yield "`renderers` on fastokens", create_renderer(accelerated, config())

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 
 from .subjects import ADOPTED, Bench
+from .targets import find_target
 from .timing import Result
 
 _ENGINES = {
@@ -18,6 +19,7 @@ class Report:
     def __init__(self) -> None:
         self._tables: dict[str, Table] = defaultdict(lambda: defaultdict(dict))
         self._notes: list[str] = []
+        self.misses: list[str] = []
 
     def add(self, bench: Bench, result: Result | str) -> None:
         if isinstance(result, str):
@@ -27,6 +29,9 @@ class Report:
         name, theirs, ours = bench.subject.name, result.theirs, result.ours
         title = f"{'Stock models' if name in ADOPTED else 'Families'} {_ENGINES[bench.engine]}"
         self._tables[title][result.work, result.peer][name] = ratio = theirs.cpu / ours.cpu
+        if ratio < (target := find_target(result, name, bench.engine)):
+            where = f"{result.work} | {result.peer} | {name}, {bench.engine}"
+            self.misses.append(f"Under its target: {where} | {ratio:.2f}x against {target:.2g}x")
         print(
             f"{name:12} {bench.engine:9} {ratio:6.2f}x (wall {theirs.wall / ours.wall:6.2f}x) "
             f"{result.work} | {result.peer} | {ours.cpu * 1000:.0f} ms against "

@@ -76,7 +76,7 @@ def race_extending(bench: Bench) -> Iterator[Race]:
         yield Race("`extend_chat` with a tool result", peer, steps, theirs, ours)
         long = write(100)
         steps = bench.repeat(200, lambda: Step(*long[:2], [writer.write_result()]))  # noqa: B023
-        yield Race("The same, after 200 messages", peer, steps, theirs, ours)
+        yield Race("`extend_chat` after 200 messages", peer, steps, theirs, ours)
 
 
 def race_parsing(bench: Bench) -> Iterator[Race]:

@@ -4,11 +4,14 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import fastokens
 from fetch_test_vocabularies import FOLDER, STOCK_MODELS, fetch, read_template, write_stock_repo
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
@@ -16,6 +19,7 @@ from transformers import PreTrainedTokenizerFast
 import hf_tokenizers
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.recipes import Recipe, find_recipe
+from hf_tokenizers.runtime.text_encoder import PROBE
 from hf_tokenizers.training import train_vocabulary
 
 from .text import Chat, Writer
@@ -64,12 +68,17 @@ class Subject:
     def stock(self) -> Any:
         return PreTrainedTokenizerFast.from_pretrained(self.stock_folder)
 
-    def load_ours(self, engine: str) -> Any:
+    @cached_property
+    def _loaded(self) -> Any:
+        return hf_tokenizers.load(self.folder)
+
+    def open_ours(self, engine: str, template_prefix: str = "") -> Any:
         """With its engine chosen, and fastokens started if that is the one, but no chat seen."""
-        os.environ["HF_TOKENIZERS_ENGINE"] = engine
-        tokenizer = hf_tokenizers.load(self.folder)
-        tokenizer.vocabulary.text_encoder  # noqa: B018
-        del os.environ["HF_TOKENIZERS_ENGINE"]
+        tokenizer = copy(self._loaded)  # A copy shares no engine or cache, and spares a load.
+        if template_prefix:
+            tokenizer.chat_template = template_prefix + tokenizer.chat_template
+        with patch.dict(os.environ, HF_TOKENIZERS_ENGINE=engine):
+            tokenizer.vocabulary.text_encoder  # noqa: B018
         return tokenizer
 
 
@@ -85,11 +94,20 @@ class Bench:
 
     @cached_property
     def ours(self) -> Any:
-        return self.subject.load_ours(self.engine)
+        return self.subject.open_ours(self.engine)
 
     @property
     def stock(self) -> Any:
         return self.subject.stock
+
+    @cached_property
+    def peer_engine(self) -> Any:
+        """fastokens for a peer. Its first calls take 0.1 s, which is part of starting it."""
+        engine = fastokens.Tokenizer.from_file(str(self.subject.stock_folder / "tokenizer.json"))
+        engine.encode_batch_flat([self.writer.write_reply() for _ in range(500)])
+        for text in PROBE:  # What ours has been given too.
+            engine.encode(text)
+        return engine
 
     def forget(self) -> None:
         """Go on with our tokenizer newly loaded, so that it remembers no text."""

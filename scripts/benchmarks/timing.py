@@ -54,9 +54,8 @@ class Race:
         work = (lambda given: profiler.runcall(self.ours, given)) if profile else self.ours
         our_time, first_call, found = time_calls(work, self.inputs)
         if profile:
-            pstats.Stats(profiler, stream=sys.stderr).strip_dirs().sort_stats("time").print_stats(
-                20
-            )
+            statistics = pstats.Stats(profiler, stream=sys.stderr)
+            statistics.strip_dirs().sort_stats("time").print_stats(20)
         if not self.agree(self.reference(self.inputs[-1]) if self.reference else expected, found):
             raise AssertionError(f"{self.work}: our output is not the expected one")
         note = f"{len(self.inputs)} calls, our first {first_call.cpu * 1000:.1f} ms"

@@ -9,7 +9,6 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import fastokens
 from jinja2 import Environment
 from renderers.base import build_training_sample
 
@@ -38,7 +37,7 @@ def race_batches(bench: Bench) -> Iterator[Race]:
     def race(work: str, batches: list[list[Chat]], ours: Any) -> Race:
         return Race(work, MASKS, batches, bench.apply_with_masks, ours, _same_ids, bench.apply)
 
-    for size, count in ((500, 1500), (8, 240)):
+    for size, count in ((500, 2500), (8, 400)):
         batches = _cut(bench.write_chats(count), size)
         yield race(f"`encode_chat`, batches of {size}", batches, bench.ours.encode_chat)
     batches = _cut(bench.write_chats(500), 250)
@@ -48,7 +47,7 @@ def race_batches(bench: Bench) -> Iterator[Race]:
 
 def race_arrays(bench: Bench) -> Iterator[Race]:
     """The peer has no sandbox, no checks and no labels: it is the least that could work."""
-    engine = fastokens.Tokenizer.from_file(str(bench.subject.stock_folder / "tokenizer.json"))
+    engine = bench.peer_engine
     source = re.sub("{% (end)?generation %}", "", bench.stock.chat_template)
     template = Environment(trim_blocks=True, lstrip_blocks=True).from_string(source)
     names = bench.stock.special_tokens_map | {"strftime_now": _format_today}
@@ -68,7 +67,7 @@ def race_arrays(bench: Bench) -> Iterator[Race]:
         return expected == found.ids.tobytes()
 
     for peer, theirs, count in (
-        ("bare Jinja, then fastokens", bare, 3000),
+        ("bare Jinja, then fastokens", bare, 5000),
         ("stock render, then fastokens", through_transformers, 1000),
     ):
         batches = _cut(bench.write_chats(count), 500)
@@ -119,7 +118,7 @@ def _race_with_tools(bench: Bench, work: str, inputs: list[Any], tools: list[Too
 
 def race_shared_tools(bench: Bench) -> Iterator[Race]:
     tools = bench.writer.write_tools(4)
-    batches = _cut(bench.repeat(500, lambda: _write_tool_chat(bench, tools)), 250)
+    batches = _cut(bench.repeat(1000, lambda: _write_tool_chat(bench, tools)), 250)
     yield _race_with_tools(bench, "Tool chats that share their tools", batches, tools)
 
 
@@ -131,29 +130,38 @@ def race_own_tools(bench: Bench) -> Iterator[Race]:
     def on_each(apply: Any) -> Any:  # Stock takes one list of tools a call.
         return lambda rows: [apply(row["messages"], tools=row["tools"]) for row in rows]
 
-    work, batches = "Tool chats, each with its own tools", _cut(bench.repeat(300, write), 150)
+    work, batches = "Tool chats, each with its own tools", _cut(bench.repeat(450, write), 150)
     ours = partial(bench.ours.encode_chat, **accept_losses(bench))
     theirs = on_each(bench.apply_with_masks)
     yield Race(work, MASKS, batches, theirs, ours, _same_ids, on_each(bench.apply))
 
 
 def race_agent_chats(bench: Bench) -> Iterator[Race]:
+    def write(length: int) -> Chat:
+        return _write_tool_chat(bench, tools, length // 2 - 1)
+
     tools = bench.writer.write_tools(8)
-    for length, count in ((200, 10), (2000, 1)):
-        chats = bench.repeat(count, partial(_write_tool_chat, bench, tools, length // 2 - 1))
+    for length, count in ((200, 20), (2000, 2)):
+        chats = bench.repeat(count, partial(write, length))
         yield _race_with_tools(bench, f"An agent chat of {length:,} messages", chats, tools)
+    # The same number of messages on each side, so time that is linear gives 1.
+    encode = partial(bench.ours.encode_chat, tools=tools, **accept_losses(bench))
+    yield Race(
+        "An agent chat of 2,000 messages",
+        "ours on ten of 200",
+        bench.repeat(2, lambda: ([write(200) for _ in range(10)], write(2000))),
+        lambda given: [encode(chat) for chat in given[0]],
+        lambda given: encode(given[1]),
+        _same_ids,
+        lambda given: bench.apply(given[1], tools=tools),
+    )
 
 
 def race_untraceable(bench: Bench) -> Iterator[Race]:
-    chats = bench.write_chats(200)
-    own, tagged = bench.ours.chat_template, bench.subject.tagged_template
-    bench.ours.chat_template = _UNTRACEABLE + own
-    theirs = partial(bench.apply_with_masks, chat_template=f"{_UNTRACEABLE}{tagged}")
-    work = "A chat that cannot be traced"
-    try:
-        yield Race(work, MASKS, chats, theirs, bench.ours.encode_chat, _same_ids, bench.apply)
-    finally:
-        bench.ours.chat_template = own
+    ours = bench.subject.open_ours(bench.engine, _UNTRACEABLE).encode_chat
+    tagged = f"{_UNTRACEABLE}{bench.subject.tagged_template}"
+    theirs, chats = partial(bench.apply_with_masks, chat_template=tagged), bench.write_chats(300)
+    yield Race("A chat that cannot be traced", MASKS, chats, theirs, ours, _same_ids, bench.apply)
 
 
 def race_turns_and_pairs(bench: Bench) -> Iterator[Race]:
