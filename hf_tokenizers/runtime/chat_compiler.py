@@ -12,11 +12,11 @@ from typing import Any
 from .chat_layout import Layout, Loss, Tokens, lay_out
 from .chat_messages import NO_MESSAGE, Conversation, Request, dump_json, name_message
 from .chat_packing import Chat, Program, Selection
-from .chat_probes import Habits
+from .chat_probes import THINK_END, Habits
 from .chat_rendering import DirectRenderer, Renderer
 from .chat_shields import Shields
 from .chat_spans import Bridges
-from .chat_stand_ins import Constants, Dialect, StandIns
+from .chat_stand_ins import KNOWN_ROLES, Constants, Dialect, StandIns
 from .plain_text import ChatError
 from .vocabulary import Vocabulary
 
@@ -46,7 +46,7 @@ class Compiler:
         self.shields = Shields(self._tokens.ids, habits.template)
         markers = frozenset(vocabulary.marker_tokens)
         self._dialect = Dialect(habits, self.shields, markers, encode_codes)
-        self._sought: frozenset[str] = frozenset()
+        self._sought = frozenset([THINK_END] if habits.takes_reasoning else [])
         self._caches: dict[frozenset[str], Cache] = {}  # By the tokens that text may spell.
         self.options = habits.template.variables - _INPUTS
         vocabulary.check_matching(habits.written_tokens)
@@ -216,13 +216,9 @@ class Compiler:
         if at == NO_MESSAGE:
             raise ChatError(f"the chat template does not write `{field}`; {advice}", cause)
         role = conversation.messages[at]["role"]
-        what = (
-            "reasoning"
-            if field == "reasoning"
-            else "`tool_calls`"
-            if field == "tool_calls"
-            else "text"
-        )
+        if role not in KNOWN_ROLES:
+            advice = f"use a role that it knows, such as user or assistant, or {advice}"
+        what = {"reasoning": "reasoning", "tool_calls": "`tool_calls`"}.get(field, "text")
         problem = f"the chat template leaves out the {what} of this {role:.64} message; {advice}"
         raise ChatError(problem, cause).at(name_message(conversation.indices[at]))
 

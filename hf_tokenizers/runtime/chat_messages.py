@@ -21,8 +21,13 @@ TRAINING_FLAGS = ("weight", "loss_weight", "train", "training", "trainable", "lo
 # A key with one of these words changes what a message means, so it must not go unread.
 _WEIGHTY_KEY = re.compile(
     r"(?<![a-z])(loss|train|mask|weight|tool|function|image|img|audio|video|media|attachment"
-    r"|document|context|refusal|reasoning|thinking|thought)"
+    r"|document|context|refusal|reasoning|thinking|thought|ignore|skip)"
 )
+# These keys usually hold metadata, but not with these values.
+_WEIGHTY_PAIR = re.compile(
+    r"(label|learn)=(false|0(\.0)?)|channel=(analysis|commentary)|recipient=(?!all$).+"
+)
+_METADATA_KEY = re.compile(r"(signature|_(ids?|tokens|ms|time|duration|length|count|type))$")
 
 
 class Function(TypedDict):
@@ -164,8 +169,11 @@ def refuse_unread_key(key: str, value: Any, drop: frozenset[str]) -> None:
     """For a key that neither we nor the template read. Ids, dates and the like do no harm."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
     is_empty = isinstance(value, (str, list, dict)) and not value
-    is_metadata = re.search(r"(_ids?|signature|_tokens|_ms|_time|_duration)$", words)
-    if _WEIGHTY_KEY.search(words) and not (is_empty or is_metadata or key in drop):
+    is_off = value is False and not re.search("loss|train|mask|weight", words)
+    is_weighty = _WEIGHTY_KEY.search(words) and not (is_off or _METADATA_KEY.search(words))
+    if isinstance(value, (str, int, float)) and not is_weighty:
+        is_weighty = _WEIGHTY_PAIR.fullmatch(f"{words}={value!s:.40}".lower())
+    if is_weighty and not (is_empty or key in drop):
         raise ChatError(
             f"it has `{key:.60}`, which neither this tokenizer nor its template reads; remove it, "
             f"or accept its loss with drop=[{key!r:.60}]",
@@ -225,11 +233,11 @@ def _is_part(value: Any) -> bool:
 
 def _pop_training_flags(values: dict[str, Any]) -> bool:
     trained = True
-    for key in TRAINING_FLAGS:
+    for key in (*TRAINING_FLAGS, "masked"):  # The last is torchtune's, and means the opposite.
         if key in values:
             if hasattr(flag := values.pop(key), "__len__") or flag not in (0, 1):
                 raise ChatError(f"`{key}` must be 0 or 1, or false or true, not {flag!r:.40}")
-            trained = trained and bool(flag)
+            trained = trained and bool(flag) != (key == "masked")
     return trained
 
 

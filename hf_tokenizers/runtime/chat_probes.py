@@ -17,6 +17,7 @@ from .plain_text import ChatError, match_any
 
 Probe = dict[str, Any]
 ABSENT: Any = object()
+THINK_END = "</think>"  # Datasets end inline reasoning with this, whatever model they are for.
 # Words that no template writes by itself.
 FIRST, SECOND, ANSWER, RESULT, THOUGHT = "Zqfirst", "Zqsecond", "Zqanswer", "Zqresult", "Zqthought"
 NAME, KEY, VALUE, CALL_ID = "zqname", "zqkey", "Zqvalue", "zqcall001"
@@ -207,8 +208,12 @@ class Habits:
     def rewrites_reasoning(self) -> bool:
         """Whether it writes a last reply's reasoning, in some form."""
         inline = self._show_reasoning(self.say("assistant", f"<think>{THOUGHT}</think>{ANSWER}"))
-        has_field = THOUGHT in self.reasoned or self.reasoning_form != "reasoning_content"
-        return has_field or (THOUGHT in inline and "</think>" in self.template.strings)
+        return self.takes_reasoning or (THOUGHT in inline and THINK_END in self.template.strings)
+
+    @property
+    def takes_reasoning(self) -> bool:
+        """Whether it reads reasoning from a field or a part of its own."""
+        return THOUGHT in self.reasoned or self.reasoning_form != "reasoning_content"
 
     @cached_property
     def reasoning_form(self) -> str:

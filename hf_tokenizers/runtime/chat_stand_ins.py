@@ -18,7 +18,7 @@ from .chat_messages import (
     refuse_unread_key,
 )
 from .chat_placeholders import MAX_PLACEHOLDERS, SHIELD, spell, spell_number
-from .chat_probes import ABSENT, THOUGHT, CallForm, Habits
+from .chat_probes import ABSENT, THINK_END, CallForm, Habits
 from .chat_shields import Marked, Shields
 from .plain_text import ChatError, match_any, size_error
 
@@ -26,7 +26,7 @@ Field = Literal[
     "system", "content", "reasoning", "tool_calls", "tool_results", "documents", "id", "codes"
 ]
 _OUR_KEYS = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "weight"}
-_KNOWN_ROLES = {*SYSTEM_ROLES, "user", "assistant", "model", "tool", "observation", "ipython"}
+KNOWN_ROLES = {*SYSTEM_ROLES, "user", "assistant", "model", "tool", "observation", "ipython"}
 _INLINE_REASONING = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.DOTALL)
 
 
@@ -91,12 +91,12 @@ class StandIns:
         if role == "developer" and not habits.takes_developer:
             role = "system"
         is_reply = role != "user" and role in habits.reply_roles
-        shown: dict[str, Any] = {"role": role if role in _KNOWN_ROLES else self._show_data(role)}
+        shown: dict[str, Any] = {"role": role if role in KNOWN_ROLES else self._show_data(role)}
         content, reasoning = message.get("content"), message.get("reasoning_content")
         if not is_reply and (reasoning or "tool_calls" in message):
             key = "reasoning_content" if reasoning else "tool_calls"
             raise ChatError(f"it has `{key}`, which only a reply can have", "not a reply")
-        if is_reply and not reasoning and isinstance(content, str) and "</think>" in content:
+        if is_reply and not reasoning and isinstance(content, str) and THINK_END in content:
             reasoning, content = self._separate_reasoning(content)
         if reasoning and "reasoning" in self._request.drop and not habits.rewrites_reasoning:
             reasoning = None  # Some templates would refuse it.
@@ -167,10 +167,9 @@ class StandIns:
     def _separate_reasoning(self, content: str) -> tuple[str | None, str]:
         """Inline reasoning becomes a field for a template that would take it for the answer."""
         habits, inline = self._habits, _INLINE_REASONING.fullmatch(content)
-        is_control = "</think>" in habits.written_tokens - self._markers - self._allowed
-        knows_inline = "</think>" in habits.reasoned and not is_control
-        has_field = THOUGHT in habits.reasoned or habits.reasoning_form != "reasoning_content"
-        if inline and has_field and not (knows_inline or habits.is_built_in):
+        is_control = THINK_END in habits.written_tokens - self._markers - self._allowed
+        knows_inline = THINK_END in habits.reasoned and not is_control
+        if inline and habits.takes_reasoning and not (knows_inline or habits.is_built_in):
             return inline[1].strip("\n"), inline[2]
         return None, content
 

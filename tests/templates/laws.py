@@ -136,7 +136,9 @@ def check_text_stays_text(ours, stock, tools):
         baseline = encode(ours, harmless, plain, True)
         if isinstance(baseline, ChatError):
             continue
-        written = {i for i, token in stock.added.items() if token in ours.chat_template}
+        written = {
+            i for i, token in stock.added.items() if token.strip() and token in ours.chat_template
+        }
         ids, _ = encode(ours, messages, described, True)
         assert encode(ours, messages, described, True, direct=True)[0] == ids
         found, expected = (

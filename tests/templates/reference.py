@@ -1,6 +1,7 @@
 """What transformers and `tokenizer.json` make of a chat. It imports nothing from the package."""
 
 import json
+import re
 from itertools import groupby
 from os.path import commonprefix
 
@@ -28,7 +29,10 @@ class Stock:
         return None if text is None else self.backend.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids):
-        return self.backend.decode(ids, skip_special_tokens=False)
+        text = self.backend.decode(ids, skip_special_tokens=False)
+        if "Prepend" in str(self.backend.normalizer):  # It put a space after each token.
+            text = re.sub(f"({'|'.join(map(re.escape, self.added.values()))}) ", r"\1", text)
+        return text
 
     def find_sampled(self, messages, at, **options):
         """By the definition: the reply's prompt, where the chat through the reply leaves that

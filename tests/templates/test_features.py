@@ -216,10 +216,35 @@ def test_allowed_special_is_the_one_way_from_text_to_a_control_token(load_templa
         ours.encode_chat(messages, allowed_special=["<|sq1|>"])
 
 
-@pytest.mark.parametrize("flag", [{"loss_weight": 0.0}, {"train": False}, {"loss_mask": 0}])
+@pytest.mark.parametrize(
+    "flag", [{"loss_weight": 0.0}, {"train": False}, {"loss_mask": 0}, {"masked": True}]
+)
 def test_each_way_to_leave_a_reply_untrained(ours, stock, flag):
     messages = [*PLAIN[1][:2], PLAIN[1][2] | flag, *PLAIN[1][3:]]
     assert list_trained(stock, ours.encode_chat(messages)) == ["Eleven.<|im_end|>"]
+
+
+@pytest.mark.parametrize(
+    "extra", [{"label": False}, {"skip": True}, {"channel": "analysis"}, {"mask": False}]
+)
+def test_a_key_that_changes_a_messages_meaning_must_be_read(ours, extra):
+    with pytest.raises(ChatError, match=f"message 2: it has `{next(iter(extra))}`"):
+        ours.encode_chat([user("Hi"), reply("Hello", **extra)])
+
+
+def test_metadata_is_harmless(ours):
+    extra = {"masked": False, "label": 1, "channel": "general", "skip": False, "context_length": 9}
+    assert ours.encode_chat([user("Hi"), reply("Seven.", **extra)]) == ours.encode_chat(
+        [user("Hi"), reply("Seven.")]
+    )
+
+
+def test_inline_reasoning_reaches_a_template_that_knows_only_the_field(load_template):
+    body = "{{ '(' + m.reasoning_content + ')' if m.reasoning_content }}{{ m.content }}"
+    ours, stock = load_template(SIMPLE.replace("{{ m.content }}", body))
+    ours.encode_chat(PLAIN[0])  # The same roles, which must not be taken for the same shape.
+    row = ours.encode_chat([TWO_THOUGHTS[0], reply("<think>\nAdd.\n</think>\n\n4")])
+    assert row["input_ids"] == stock.encode(TWO_THOUGHTS[:2])
 
 
 @pytest.mark.parametrize("name", ["agent", "chatml", "gemma3", "fish"])

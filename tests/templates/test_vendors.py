@@ -35,12 +35,11 @@ def test_ids_and_labels(vendor):
 
     counts = count_for_each(check)
     total = sum(counts.values(), Counter())
-    print(total, sum(c["with calls"] > 0 for c in counts.values()))
     assert len(counts) >= 118
     assert all(each["labelled"] >= 3 for each in counts.values())
     assert sum(each["with calls"] > 0 for each in counts.values()) >= 83
     assert total["equal"] >= 3000
-    assert total["labelled"] >= 2500
+    assert total["labelled"] >= 3000
 
 
 def test_text_stays_text(vendor):
@@ -55,8 +54,7 @@ def test_extending_equals_encoding_the_whole(vendor):
         return sum(laws.check_extension(*vendor(name), *chat) for chat in chats)
 
     counts = count_for_each(check)
-    print(sum(counts.values()), [n for n, c in counts.items() if not c])
-    assert sum(counts.values()) >= 450
+    assert sum(counts.values()) >= 550
 
 
 def test_tracing_equals_direct_rendering_on_a_templates_own_strings(vendor):
@@ -70,6 +68,4 @@ def test_tracing_equals_direct_rendering_on_a_templates_own_strings(vendor):
                 compared += 1
         return compared
 
-    total = sum(count_for_each(check).values())
-    print(total)
-    assert total >= 800
+    assert sum(count_for_each(check).values()) >= 900
