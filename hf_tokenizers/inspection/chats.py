@@ -38,9 +38,9 @@ def show_chat(job: ChatRowEncoder, row: Row, is_from_file: bool) -> Inspection:
 
     sections, everything = [], []
     for number, encoded in enumerate(fitted, 1):
-        everything += (tokens := list_tokens(encoded, reader))
+        everything += (tokens := list_tokens(encoded, reader, job.encoder))
         if fitted[1:]:
-            sections.append(Section(f"Row {number} of {len(fitted)}", _measure(tokens)))
+            sections.append(Section(f"Training row {number} of {len(fitted)}", _measure(tokens)))
         sections += _divide(encoded, tokens, reader, is_prompt)
     notes = ["This chat has no reply, so it is shown as a prompt."] * is_prompt
     notes += [_SPLIT.format(len(whole))] * (len(whole) > 1)
@@ -56,12 +56,12 @@ def show_replies(job: PairEncoder, row: Row) -> Inspection:
     fitted = encoder.fit_replies(whole, job.options.max_length)
     prompt_ids, *reply_ids = encoder.split_replies(fitted)
     start = len(prompt_ids)
-    prompt = list_tokens(fitted[0], reader)[:start]
+    prompt = list_tokens(fitted[0], reader, encoder)[:start]
     sections = [Section("Prompt", _measure(prompt)), *_divide(fitted[0], prompt, reader, True)]
     sizes = [f"prompt {count(start, 'token')}"]
     for side, encoded, ids in zip(job.sides, fitted, reply_ids, strict=True):
         # A trainer scores all of a reply's ids.
-        tokens = list_tokens(encoded, reader)[start : start + len(ids)]
+        tokens = list_tokens(encoded, reader, encoder)[start : start + len(ids)]
         tokens = [token._replace(trained=True) for token in tokens]
         verdict = {None: "", True: ", desirable", False: ", undesirable"}[row.label]
         sections.append(Section(side.capitalize() + verdict, _measure(tokens)))
@@ -82,7 +82,8 @@ def _divide(
         if ends_with_prompt and opens_reply and number == len(runs):
             title = "generation prompt"
         elif at == NO_MESSAGE:
-            title = "added by the template"
+            has_tools = any(token.source == "tools" for token in run)
+            title = "tools, in the template's text" if has_tools else "added by the template"
         else:
             index, role = conversation.indices[at], conversation.messages[at]["role"]
             title = "system column" if index == NO_MESSAGE else f"{index + 1}. {role}"
