@@ -1,13 +1,15 @@
 """What an audit can find: each finding's name, its weight, what it means and what to do."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from .chats import Chat
+from .chats import Chat, list_fields
 
 # A fault gives wrong ids or loses data without an error. A note is a property to know about.
 Level = Literal["fault", "note"]
 Details = dict[str, list[str]]  # Such as the "fields" and the "tokens" that a finding concerns.
+_SHORT_PREAMBLE = 60
 
 
 class Kind(NamedTuple):
@@ -40,8 +42,20 @@ class Finding:
 
 
 def excerpt(text: str, start: int = 80, end: int = 220) -> str:
-    """A long text's two ends, since a template's list of tools can fill pages."""
+    """A long text's two ends."""
     return text if len(text) <= start + end else f"{text[:start]} … {text[len(text) - end :]}"
+
+
+def excerpt_turns(text: str, chat: Chat) -> str:
+    """A rendered chat from its first message on, since the preamble and tools can fill pages."""
+    texts = (each.text for each in list_fields(chat) if each.kind.endswith(" text") and each.text)
+    found = (re.search(rf"(?<!\w){re.escape(each[:40])}(?!\w)", text) for each in texts)
+    start = min((each.start() for each in found if each), default=0)
+    if start <= _SHORT_PREAMBLE:
+        return excerpt(text)
+    # Whatever stands between the header and the text may be the very fault.
+    before = re.split(r"[\n>]", text[start - _SHORT_PREAMBLE : start])[-1]
+    return excerpt(f"… {before}{text[start:]}")
 
 
 def excerpt_from(text: str, at: int) -> str:
@@ -52,6 +66,7 @@ def excerpt_from(text: str, at: int) -> str:
 
 _LOAD = "hf_tokenizers.load"
 _RAISES = f"{_LOAD} raises an error instead."
+_KEEPS = f"{_LOAD} keeps them or raises an error."
 _ENCODE_SAFELY = (
     f"Encode chats with {_LOAD}, or serve a repo made by `hf-tokenizers build` with its code."
 )
@@ -74,7 +89,7 @@ KINDS: dict[str, Kind] = {
     "lost-system-text": Kind(
         "fault",
         "Drops system text",
-        f"Put the text in the first user message. {_LOAD} keeps it or raises an error.",
+        f"Move the text into a user message. {_LOAD} keeps it or raises an error.",
     ),
     "lost-message": Kind(
         "fault",
@@ -95,7 +110,9 @@ KINDS: dict[str, Kind] = {
         "fault", "Never writes the list of tools", f"Describe them in the system text. {_RAISES}"
     ),
     "lost-tool-call": Kind(
-        "fault", "Drops tool calls", f"Use a template that writes tool calls. {_RAISES}"
+        "fault",
+        "Drops tool calls",
+        f"Give calls as tool_calls, to a template that writes them. {_KEEPS}",
     ),
     "lost-text-or-call": Kind(
         "fault",
@@ -106,7 +123,9 @@ KINDS: dict[str, Kind] = {
         "fault", "Drops some calls of a reply", f"Give each reply one call. {_RAISES}"
     ),
     "lost-tool-result": Kind(
-        "fault", "Drops tool results", f"Use a template that writes tool results. {_RAISES}"
+        "fault",
+        "Drops tool results",
+        f"Give results the role tool, with a template that writes it. {_KEEPS}",
     ),
     "lost-documents": Kind(
         "fault", "Never writes documents", f"Put their text in a message. {_RAISES}"
@@ -124,8 +143,9 @@ KINDS: dict[str, Kind] = {
     ),
     "ambiguous-arguments": Kind(
         "note",
-        "Writes different arguments alike",
-        "Give each parameter one type in the tool's schema, and pass tools= to parse_response.",
+        "Some calls cannot be read back exactly",
+        "No parser can tell these from other values. Give each parameter a type, pass tools= to "
+        "parse_response, and check a call's arguments before you run it.",
     ),
     "repeated-bos": Kind("fault", "Writes BOS twice", "Take one of the two out of the template."),
     "double-bos": Kind(
@@ -196,7 +216,7 @@ KINDS: dict[str, Kind] = {
     "fixed-date": Kind(
         "note",
         "Writes a fixed date",
-        "Pass the template's option for the date, if it has one, or give your own system text.",
+        "Pass the right date in the template's option for it, such as date_string, if it has one.",
     ),
     "autotokenizer-differs": Kind(
         "fault",

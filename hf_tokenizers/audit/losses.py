@@ -11,8 +11,9 @@ from itertools import count
 from typing import NamedTuple
 
 from .chats import Chat, Field, FieldKind, edit_fields
-from .findings import Evidence, excerpt
+from .findings import Evidence, excerpt_turns
 from .forms import FORM_PAIRS, PLAIN_TEXT, STRING_ARGUMENTS, TEXT_PARTS, Form
+from .probes import PROBES
 from .stock import StockRepo
 
 _WORD = "zq{}qz"
@@ -27,6 +28,15 @@ _FINDINGS: dict[FieldKind, str] = {
     "tool name": "lost-tools",
     "document": "lost-documents",
 }
+# Each with its field, and a probe that has it.
+_FEATURES: dict[str, tuple[FieldKind, str]] = {
+    "system text": ("system text", "system text"),
+    "reasoning": ("reasoning", "reasoning"),
+    "tools": ("tool name", "tools"),
+    "tool calls": ("call name", "a tool call"),
+    "tool results": ("tool result", "a tool result"),
+    "documents": ("document", "documents"),
+}
 
 
 class Loss(NamedTuple):
@@ -36,9 +46,12 @@ class Loss(NamedTuple):
 
 def check_losses(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
     for loss in list_losses(repo, chat):
-        name, at = _name_loss(repo, chat, loss), loss.field.message
-        details = {"roles": [chat.messages[at or 0]["role"]]} if name == "lost-message" else {}
-        yield Evidence(name, excerpt(repo.render(chat).text), details)
+        name, at, details = _name_loss(repo, chat, loss), loss.field.message, {}
+        if name == "lost-message":
+            details = {"roles": [chat.messages[at or 0]["role"]]}
+        elif name == "lost-system-text":
+            details = {"places": ["after other messages" if at else "as the first message"]}
+        yield Evidence(name, excerpt_turns(repo.render(chat).text, chat), details)
 
 
 def check_forms(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
@@ -55,7 +68,17 @@ def check_forms(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
         if rendering.error:
             yield Evidence(f"refused-{form.name}", rendering.error)
         elif _is_garbled(repo, form, given, good):
-            yield Evidence(f"garbled-{form.name}", excerpt(rendering.text))
+            yield Evidence(f"garbled-{form.name}", excerpt_turns(rendering.text, given))
+
+
+def list_written(repo: StockRepo) -> list[str]:
+    """What the template does write, of the things that many do not."""
+    written = []
+    for name, (kind, probe) in _FEATURES.items():
+        chat = repo.adapt(PROBES[probe])
+        is_lost = any(loss.field.kind == kind for loss in list_losses(repo, chat))
+        written += [name] * (not is_lost and not repo.render(chat).error)
+    return written + ["generation tags"] * repo.has_generation_tags(PROBES["a reply"])
 
 
 def list_losses(repo: StockRepo, chat: Chat) -> list[Loss]:

@@ -8,12 +8,14 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from ..assembly.tokenizer_files import (
+    CONFIG,
     MODEL_CONFIG,
     TOKENIZER_JSON,
     read_json,
     read_stop_ids,
     read_templates,
 )
+from ..runtime.tokenization_template import TemplateTokenizerFast
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class RepoFiles:
     saved_truncation: int | None
     stop_ids: list[int]
     embedding_rows: int | None
+    is_adopted: bool  # It has this package's code beside a vendor's template.
     # For each template that is stored more than once, its files and their texts.
     template_copies: list[list[tuple[str, str]]]
 
@@ -41,7 +44,9 @@ def read_repo_files(folder: Path) -> RepoFiles:
         named = re.search(r"/(.*)\.jinja$|\((.*)\)$", place)
         copies[named[1] or named[2] if named else "default"].append((place, template))
     repeated = [places for places in copies.values() if len(places) > 1]
-    return RepoFiles(tokenizer, truncation, read_stop_ids(folder), _read_rows(folder), repeated)
+    stop_ids, rows = read_stop_ids(folder), _read_rows(folder)
+    is_adopted = read_json(folder / CONFIG).get("tokenizer_family") == TemplateTokenizerFast.family
+    return RepoFiles(tokenizer, truncation, stop_ids, rows, is_adopted, repeated)
 
 
 def _read_rows(folder: Path) -> int | None:

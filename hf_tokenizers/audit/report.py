@@ -1,11 +1,13 @@
 """The result of an audit, as data and in a terminal."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import StringIO
 
 from rich import box
+from rich.cells import cell_len, chop_cells
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Column, Table
 from rich.text import Text
@@ -16,7 +18,9 @@ from .findings import Finding, excerpt
 
 JSON_VERSION = 1
 _STYLES = {"fault": "bold red", "note": "yellow", "ignored": "dim"}
-_SHOWN_DETAILS = 14
+_SHOWN_DETAILS = 15  # All kinds of field fit.
+_SHOWN_TOKENS = 5
+_LABEL_WIDTH = 14
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class RowCounts:
 class Audit:
     source: str
     findings: list[Finding]  # Faults first.
+    template_has: list[str]
+    is_adopted: bool = False
     rows: RowCounts | None = None
     against: str | None = None
     not_checked: str | None = None
@@ -46,6 +52,7 @@ class Audit:
             "against": self.against,
             "passed": not self.faults,
             "not_checked": self.not_checked,
+            "template_has": self.template_has,
             "rows": self.rows and vars(self.rows),
             "findings": [
                 vars(each) | {"example": each.example and each.example.to_dict()}
@@ -57,7 +64,7 @@ class Audit:
         # The table comes last, where it is still on the screen when the command ends.
         for finding in self.findings:
             if not finding.ignored:
-                yield from _explain(finding)
+                yield from _explain(finding, options.max_width)
         if self.findings:
             yield self._tabulate()
         yield from map(as_text, self._conclude())
@@ -81,6 +88,13 @@ class Audit:
 
     def _conclude(self) -> Iterator[str]:
         yield ""
+        if self.template_has:
+            yield f"The template has: {', '.join(self.template_has)}."
+        if self.is_adopted:
+            yield (
+                "This repo was made by `hf-tokenizers build`. The findings are what its users get "
+                "without trust_remote_code=True."
+            )
         if self.not_checked:
             yield self.not_checked
         if self.rows:
@@ -97,27 +111,42 @@ class Audit:
         )
 
 
-def _explain(finding: Finding) -> Iterator[RenderableType]:
+def _explain(finding: Finding, width: int) -> Iterator[RenderableType]:
     yield Text.assemble(
         (finding.level, _STYLES[finding.level]), " ", (finding.name, "bold"), f": {finding.summary}"
     )
-    lines = [(label.capitalize(), _list(items)) for label, items in finding.details.items()]
+    lines = [
+        (label.capitalize(), _list(items, _SHOWN_TOKENS if label == "tokens" else _SHOWN_DETAILS))
+        for label, items in finding.details.items()
+    ]
     if finding.example:
         described = enumerate(_describe_chat(finding.example))
         lines += [("" if number else "Chat", line) for number, line in described]
     lines += [("Stock gives", finding.stock_gives), ("What to do", finding.remedy)]
     if finding.rows:
         lines.append(("Your rows", f"{finding.rows:,}, the first at {finding.first_row}"))
-    grid = Table.grid(Column(style="dim", width=13), Column(overflow="fold"), padding=(0, 1, 0, 0))
     for label, text in lines:
-        grid.add_row(f"  {label}", as_text(text))
-    yield grid
+        for number, line in enumerate(_wrap(as_text(text).plain, width - _LABEL_WIDTH)):
+            heading = "" if number else f"  {label}"
+            yield Text.assemble((heading.ljust(_LABEL_WIDTH), "dim"), line)
     yield Text()
 
 
-def _list(items: list[str]) -> str:
-    more = len(items) - _SHOWN_DETAILS
-    return ", ".join(items[:_SHOWN_DETAILS]) + f", and {more:,} more" * (more > 0)
+def _wrap(text: str, width: int) -> Iterator[str]:
+    """A rendered chat has few spaces, so a line may also end between two tokens."""
+    line = ""
+    for word in re.split(r"(?<= )|(?<=\\n)|(?<![ «\"])(?=<)", text):
+        for piece in chop_cells(word, max(width, 2)):
+            if line and cell_len(line + piece.rstrip()) > width:
+                yield line.rstrip()
+                line = ""
+            line += piece
+    yield line.rstrip()
+
+
+def _list(items: list[str], shown: int) -> str:
+    more = len(items) - shown
+    return ", ".join(items[:shown]) + f", and {more:,} more" * (more > 0)
 
 
 def _describe_chat(chat: Chat) -> Iterator[str]:

@@ -96,7 +96,15 @@ def audit_repo(
         (replace(each, ignored=each.name in ignore) for each in collector.findings.values()),
         key=lambda each: (each.level != "fault", order.index(each.name)),
     )
-    return Audit(repo.name, findings, counts, other.name if other else None, not_checked)
+    return Audit(
+        source=repo.name,
+        findings=findings,
+        template_has=losses.list_written(repo) if has_template else [],
+        is_adopted=repo.files.is_adopted,
+        rows=counts,
+        against=other.name if other else None,
+        not_checked=not_checked,
+    )
 
 
 class _Collector:

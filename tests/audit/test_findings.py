@@ -5,9 +5,11 @@ import json
 import pytest
 from tokenizers import normalizers
 from transformers import AutoTokenizer
+from typer.testing import CliRunner
 
 from hf_tokenizers.audit import audit_repo
 from hf_tokenizers.audit.findings import KINDS
+from hf_tokenizers.cli import app
 from tests.audit.repos import EOS, SOUND, by_name, plant, write_repo
 from tests.conftest import ROOT
 
@@ -94,6 +96,31 @@ def test_a_planted_fault_is_the_one_finding(tmp_path, name):
 def test_every_finding_has_a_test():
     elsewhere = {"differs-from-other", "old-reasoning-left-out", "no-end-token"}
     assert KINDS.keys() == {*REPOS, *FORGED, *elsewhere, "ambiguous-arguments"}
+
+
+def test_what_the_template_has_is_listed(tmp_path):
+    template = plant("if documents", "if false", CALLS, "for call in []")
+    has = ["system text", "reasoning", "tools", "tool results", "generation tags"]
+    assert audit_repo(write_repo(tmp_path, template)).template_has == has
+
+
+def test_system_text_that_is_lost_only_later_on(tmp_path):
+    template = plant(LOOP, f"{LOOP} if message.role != 'system' or message == messages[0]")
+    finding = by_name(audit_repo(write_repo(tmp_path, template)))["lost-system-text"]
+    assert finding.details == {"places": ["after other messages"]}
+
+
+def test_a_long_preamble_is_left_out_of_what_stock_gives(tmp_path):
+    template = "You are a model. " * 20 + TEMPLATES["garbled-text-parts"]
+    gives = by_name(audit_repo(write_repo(tmp_path, template)))["garbled-text-parts"].stock_gives
+    assert gives == "… user:[{'type': 'text', 'text': 'Hi'}]<|im_end|><|im_start|>assistant:"
+
+
+def test_an_adopted_repo_is_audited_without_its_code(tmp_path):
+    source, out = write_repo(tmp_path / "stock"), tmp_path / "adopted"
+    CliRunner().invoke(app, ["build", str(source), "--out", str(out), "--no-verify"])
+    audit = audit_repo(out)
+    assert by_name(audit).keys() == FORGED and "trust_remote_code" in str(audit)
 
 
 def test_old_reasoning_that_is_left_out_is_no_fault(tmp_path):

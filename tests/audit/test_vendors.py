@@ -14,13 +14,17 @@ pytestmark = pytest.mark.integration
 
 
 @pytest.fixture(scope="module")
-def findings_of(tmp_path_factory):
+def audit_of(tmp_path_factory):
     @cache
     def audit(name):
-        repo = write_stand_in(list_templates()[name], tmp_path_factory.mktemp(name))
-        return by_name(audit_repo(repo))
+        return audit_repo(write_stand_in(list_templates()[name], tmp_path_factory.mktemp(name)))
 
     return audit
+
+
+@pytest.fixture(scope="module")
+def findings_of(audit_of):
+    return lambda name: by_name(audit_of(name))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +56,9 @@ def test_a_known_behaviour_is_found(findings_of, template, finding):
     assert finding in findings_of(template)
 
 
-def test_what_works_is_not_reported(findings_of):
+def test_what_works_is_listed_and_is_no_finding(audit_of, findings_of):
+    assert "generation tags" in audit_of("smollm3").template_has
+    assert {"tool calls", "tool results"} <= set(audit_of("qwen3").template_has)
     assert "no-generation-tags" not in findings_of("smollm3")
     assert not [name for name in findings_of("qwen3") if "tool" in name or "call" in name]
     assert not {"rewritten-history", "no-end-token"} & findings_of("phi3").keys()
