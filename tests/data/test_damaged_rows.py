@@ -10,23 +10,27 @@ from hf_tokenizers.data.job import encode_dataset
 from hf_tokenizers.data.reading import read_rows, read_texts
 from tests.data.foreign_rows import EXCHANGES, PAIRS, TOOL_CHATS
 from tests.data.samples import chat, read_output, write_jsonl
+from tests.data.test_public_shapes import READ
 
 PARTS = [{"type": "text", "text": "A"}, {"type": "codes", "codes": [[1]] * 10}]
 ROWS = [
     *EXCHANGES,
     *TOOL_CHATS * 3,
     *PAIRS,
+    *(row for row, _ in READ.values()),
     *[{"messages": chat("Q", PARTS)}, {"blocks": ["a", "b"], "labels": [0, 1]}] * 2,
     {"prompt": chat("q", "a", "Q"), "completion": "A", "label": 0},
     {"instruction": "Q", "input": "x", "output": "A", "history": [["q", "a"]]},
     {"text": "T"},
 ]
 SCRAPS = [None, True, 0, -1, 1.5, 2**70, float("nan"), "", "user", "tool", "function_call"]
+SCRAPS += ["reasoning", "function_call_output", "\n\nHuman: Q\n\nAssistant:"]
 SCRAPS += ["<think>", "\ud800", "[]", "{}", '[{"role": 1}]', [], [[]], [None], ["a"], {}, [{}]]
 KEYS = (
     "system tools history role from weight modality thinking type labels label chosen rejected "
     "messages content parts text function tool_calls name documents chat_template_kwargs json "
-    "functionCall toolSpec input completion context loss_mask choices"
+    "functionCall toolSpec input completion context loss_mask choices "
+    "reasoning answers prompt question instructions enable_thinking mask summary output"
 )
 
 

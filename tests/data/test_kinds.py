@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerFast
 from hf_tokenizers import load
 from hf_tokenizers.data.job import encode_dataset
 from hf_tokenizers.data.reading import text_files
-from tests.data.foreign_rows import CALL, PAIRS, TOOL_CHATS, TOOLS
+from tests.data.foreign_rows import CALL, PAIRS, TOOL_CHATS, TOOLS, sharegpt
 from tests.data.samples import chat, read_files, read_output, write_jsonl
 from tests.data.test_damaged_rows import make_damaged_rows
 from tests.templates.corpus import write_stand_in
@@ -160,6 +160,33 @@ def test_options_and_one_date_reach_the_template(encode, tmp_path, stock, show):
     assert read_files(tmp_path / "dated") == expected
     with pytest.raises(ValueError, match=r"no option 'datd'.*dated"):
         encode(rows, template_options={"datd": True}, on_error="skip")
+
+
+def test_a_rows_settings_count_where_the_template_has_them(encode, tmp_path, show):
+    rows = [
+        {"messages": chat("Q", "A"), "enable_thinking": "TRUE"},
+        {"messages": chat("Q", "A"), "chat_template_kwargs": {"xml_tools": [], "style": "x"}},
+    ]
+    with pytest.raises(ValueError, match=r"line 2: .*no option 'style'.*--drop"):
+        encode(rows)
+    (first, second), report = encode(rows, drop=["style"])
+    assert (first, report.warnings) == (second, ["Columns not read: 'enable_thinking'."])
+    model = write_stand_in(TEMPLATE.replace("dated", "enable_thinking"), tmp_path / "model")
+    (first, _), _ = encode(rows, model, drop=["style"], date="2020-02-29")
+    assert "29 February 2020" in show(first["input_ids"])
+
+
+def test_arguments_under_an_unknown_key_are_not_trained_as_none(encode):
+    call = json.dumps({"name": "weather", "kwargs": {"City": "Oslo"}})
+    with pytest.raises(ValueError, match="has 'kwargs', but no `arguments`"):
+        encode([sharegpt(("human", "Q"), ("function_call", call))])
+
+
+def test_empty_documents_are_counted_and_stop_nothing(encode, backend):
+    (row,), report = encode([{"text": ""}, {"text": "a"}])
+    assert (row["input_ids"], report.empty_rows) == (backend.encode("a<|eos|>").ids, 1)
+    with pytest.raises(ValueError, match="There are no rows"):
+        encode([{"text": ""}])
 
 
 def test_the_command_passes_its_options_on(tmp_path, stock, run_command, backend):

@@ -78,12 +78,22 @@ class ConversationEncoder(RowEncoder, Generic[Result]):
         return self.make_table(results) if results else None
 
     def prepare(self, row: Row) -> tuple[Any, Request]:
+        if row.settings or row.chat_template_kwargs:
+            row = replace(row, chat_template_kwargs=self._choose_options(row))
         is_bare = row.tools is row.documents is row.chat_template_kwargs is None
         if not isinstance(row.system, str):
             return row.messages if is_bare else row.conversation, self._request
         # Given apart, so that an error numbers the messages as the file does.
         conversation = {**row.conversation, "messages": (row.messages or [])[1:]}
         return conversation, replace(self._request, system=row.system)
+
+    def _choose_options(self, row: Row) -> dict[str, Any]:
+        settings, known = row.settings or {}, self.encoder.options
+        if unread := [name for name in settings.keys() - known if settings[name]]:
+            self.counts.add_unread(columns=unread)
+        options = {name: value for name, value in settings.items() if name in known}
+        options |= row.chat_template_kwargs or {}
+        return {name: value for name, value in options.items() if name not in self.options.drop}
 
     def _look_over(self, chats: list[Chat]) -> bool:
         """Note the keys that nothing read, and tell whether any text spells a control token."""

@@ -22,7 +22,9 @@ class DocumentEncoder(RowEncoder):
                 passages.append(self._check(entry))
             except ChatError as error:
                 entry.reject(error)
-        if not passages:
+        # Corpora that were saved line by line, such as WikiText, are full of empty rows.
+        self.counts.empty_rows += sum(not passage.text for passage in passages)
+        if not (passages := [passage for passage in passages if passage.text]):
             return None
         # Split at the allowed control tokens, which then stand at the odd places.
         segments = [self._allowed.split(passage.text) for passage in passages]
@@ -51,8 +53,6 @@ class DocumentEncoder(RowEncoder):
         passage = entry.record.data
         if not isinstance(passage, Passage):
             passage = Passage(entry.row.text or "", True, True)
-        if not passage.text:
-            raise ChatError("the text is empty.", "nothing to train")
         if len(passage.text) > MAX_CHARACTERS:
             raise size_error("the text")
         check_text(passage.text)

@@ -35,7 +35,8 @@ class Entry:
 
     def reject(self, error: ChatError) -> None:
         """The runtime's advice names Python's keywords, so it is given the command's instead."""
-        self.error = ChatError(_DROP.sub(r"--drop \1", str(error)), error.cause)
+        advice = ". Ignore it with --drop and its name." * (error.cause == "unknown option")
+        self.error = ChatError(_DROP.sub(r"--drop \1", str(error)) + advice, error.cause)
 
 
 class ControlStrings:

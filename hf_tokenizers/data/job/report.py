@@ -26,6 +26,7 @@ class Counts:
     rows_written: int = 0
     rows_split: int = 0
     rows_cut: int = 0
+    empty_rows: int = 0  # Documents with no text, which give no output row.
     rows_with_control_strings: int = 0
     rows_with_misnamed_replies: int = 0
     output_rows: int = 0

@@ -103,7 +103,7 @@ def encode_dataset(
         for path, state in zip(found.files, states, strict=True):
             if _get_state(path) != state:
                 raise ValueError(f"{path} changed during the job. Run the command again.")
-        if not report.rows_read:
+        if report.rows_read == report.empty_rows:
             raise ValueError(f"There are no rows in {', '.join(map(str, sources))}.")
         report.warnings = _list_warnings(report, found, tokenizer)
         if output and not finished:
@@ -207,6 +207,8 @@ def _list_warnings(report: Report, found: Inputs, tokenizer: Any) -> list[str]:
     for what, unread in [("Columns", report.unread_columns), ("Message keys", report.unread_keys)]:
         if unread:
             warnings.append(f"{what} not read: {', '.join(map(reprlib.repr, unread))}.")
+    if report.empty_rows:
+        warnings.append(f"Rows with no text, which give no tokens: {report.empty_rows:,}.")
     if not report.rows_written:
         warnings.append("Every row was rejected.")
     if count := report.rows_with_misnamed_replies:

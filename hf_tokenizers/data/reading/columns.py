@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...runtime.plain_text import ChatError
+from .cells import Cells
+from .guards import check_unread, is_guarded
 from .records import Passage, decode_json
 from .shapes import (
     CHATS,
@@ -19,35 +21,20 @@ from .shapes import (
     REJECTED,
     SHAPES,
     VERDICTS,
-    Cells,
     Row,
     Shape,
 )
 from .text_files import TEXT_UNITS
-from .turns import (
-    ANSWERS,
-    QUESTIONS,
-    ROLES,
-    are_plain,
-    as_text,
-    drop_nulls,
-    read_content,
-    read_tools,
-    wrong_type,
-)
+from .tools import read_tools
+from .turns import ANSWERS, QUESTIONS, ROLES, are_plain, read_content
+from .values import as_text, drop_nulls, list_strings, wrong_type
 
 _SYSTEM = ("system", "system_prompt", "system_message", "systeminstruction", "system_instruction")
 _TOOLS = ("tools", "functions", "toolconfig")
-_MEDIA = ("image", "images", "video", "videos", "audio", "audios")
-_BESIDE_A_CHAT = (*_SYSTEM, *_TOOLS, *_MEDIA, "documents", "chat_template_kwargs")
+_SETTINGS = ("enable_thinking", "reasoning_effort")
+_BESIDE_A_CHAT = (*_SYSTEM, *_TOOLS, *_SETTINGS, "documents", "chat_template_kwargs")
 _MAIN_COLUMNS = {name for shape in SHAPES for names in shape.needs for name in names}
 _KNOWN_COLUMNS = {*_MAIN_COLUMNS, *OPTIONAL_COLUMNS, *_BESIDE_A_CHAT}
-# Columns that say what to train, in one of many private ways, or that hold part of the question.
-_MASK = re.compile(
-    r"(?!attention_)(.*_)?masks?(_.*)?|((loss|sample|example)_)?weights?"
-    r"|loss|train(ing|able)?|train(ing)?_(on_.*|details?|turns|spans)|loss_spans"
-)
-_CHOICES = ("choices", "options")
 # What `--map` can name: the column that each stands for, then others that it displaces.
 _TARGETS = {
     "user": (*QUESTIONS, *CHATS, "context", "text"),
@@ -81,9 +68,9 @@ class ReadOptions:
 
 
 def parse_map(text: str | None) -> dict[str, str]:
-    """`user=Q,assistant=A`, as the command line gives it."""
+    """`user=Q,assistant=A`, as the command line gives it. `system=` names no column at all."""
     pairs = [each.partition("=") for each in re.split(r",(?=[^,=]*=)", text)] if text else []
-    if not all(target.strip() and name.strip() for target, _, name in pairs):
+    if not all(target.strip() and equals for target, equals, _ in pairs):
         raise ValueError(f"--map is {text!r}. Write it as user=COLUMN,assistant=COLUMN.")
     return {target.strip().lower(): name.strip() for target, _, name in pairs}
 
@@ -100,13 +87,15 @@ class RowParser:
         self.unread_columns: set[str] = set()
         self._roles = {**ROLES, "model": "model" if options.reply_role == "model" else "assistant"}
         self._named = {name.lower() for name in (options.column, *options.columns.values()) if name}
-        self._dropped = {name.lower() for name in options.drop} - {*_ENCODERS_FIELDS}
-        self._dropped.update(_MEDIA if "media" in self._dropped else ())
+        self._columns = {target: name for target, name in options.columns.items() if name}
+        unmapped = (_TARGETS[target] for target in options.columns.keys() - self._columns.keys())
+        dropped = {name.lower() for name in options.drop} - {*_ENCODERS_FIELDS}
+        self._dropped = frozenset(dropped.union(*unmapped))
 
     def reads(self, name: str) -> bool:
         """Whether a column can matter. Others are not even loaded from a table."""
         name = name.lower()
-        return name in _KNOWN_COLUMNS or name in self._named or _is_guarded(name)
+        return name in _KNOWN_COLUMNS or name in self._named or is_guarded(name)
 
     def recognises(self, names: Iterable[str]) -> bool:
         """Whether an object with these keys is likely to be a row."""
@@ -141,16 +130,26 @@ class RowParser:
                 break
         else:
             raise _explain_no_shape(data, values)
-        if values and row.messages is not None:
-            _read_beside_chat(row, values)
-        if values and len(self.unread_columns) < _MAX_UNREAD_COLUMNS:
-            self.unread_columns.update(values)
+        if values:
+            row.is_from_columns = cells.asks_in_columns
+            self._read_rest(row, values)
         return row
+
+    def _read_rest(self, row: Row, values: dict[str, Any]) -> None:
+        if row.messages is not None:
+            _read_beside_chat(row, values)
+        for target, name in self._columns.items():
+            if values.get(_TARGETS[target][0]) not in (None, "", []):
+                problem = f"--map names {name!r} as {target}, but this row cannot use it as that."
+                raise ChatError(problem, "unread column")
+        check_unread(row, values, self._dropped)
+        if len(self.unread_columns) < _MAX_UNREAD_COLUMNS:
+            self.unread_columns.update(values)
 
     def _rename(self, data: dict[str, Any]) -> dict[str, Any]:
         """The row with the columns that the user named under their usual names."""
         values, renamed = drop_nulls(data), {}
-        targets = dict(self.options.columns)
+        targets = dict(self._columns)
         if column := self.options.column:
             value = data.get(column, values.get(column.lower()))
             targets[_guess_target(column, value, values)] = column
@@ -174,11 +173,6 @@ def _match_shapes(names: tuple[str, ...]) -> list[Shape]:
     return [shape for shape in SHAPES if not any(map(present.isdisjoint, shape.needs))]
 
 
-@lru_cache(maxsize=1024)
-def _is_guarded(name: str) -> bool:
-    return name in _CHOICES or bool(_MASK.fullmatch(name))
-
-
 def _guess_target(column: str, value: Any, values: dict[str, Any]) -> str:
     """What `--column` names. One side of a pair is a reply, which needs the row's question."""
     name, decoded = column.lower(), decode_json(value)
@@ -199,16 +193,32 @@ def _opens_a_chat(value: Any) -> bool:
 
 
 def _read_beside_chat(row: Row, values: dict[str, Any]) -> None:
-    """Take the system text, tools and documents out of `values`, and refuse what would be lost."""
+    """Take the system text, tools and documents out of `values`."""
     for name in list(values):
         if name in _BESIDE_A_CHAT:
             value = values.pop(name)
             if name in _SYSTEM:
                 _add_system(row, name, value)
+            elif name in _SETTINGS:
+                if value != "":
+                    flag = {"true": True, "false": False}.get(str(value).lower(), value)
+                    row.settings = {**(row.settings or {}), name: flag}
             elif value := decode_json(value):
                 _add_companion(row, name, value)
-        elif _is_guarded(name):
-            _check_guarded(name, decode_json(values[name]))
+    if row.tools and row.messages and row.messages[0]["role"] == "system":
+        _refuse_tools_in_system(row.tools, "".join(list_strings(row.messages[0].get("content"))))
+
+
+def _refuse_tools_in_system(tools: list[Any], system: str) -> None:
+    """Datasets such as Hermes' are written in one model's format, with the tools beside as well."""
+    function = tools[0].get("function") if isinstance(tools[0], dict) else None
+    name = re.escape(str(function.get("name"))) if isinstance(function, dict) else None
+    if name and "{" in system and re.search(rf"""['"]name['"]: ?['"]{name}['"]""", system):
+        raise ChatError(
+            "the system text lists the row's tools already, so they would be written twice. Take "
+            "them out of it, or ignore the column with --map tools=",
+            "tools given twice",
+        )
 
 
 def _add_system(row: Row, name: str, value: Any) -> None:
@@ -225,12 +235,6 @@ def _add_system(row: Row, name: str, value: Any) -> None:
 
 
 def _add_companion(row: Row, name: str, value: Any) -> None:
-    if name in _MEDIA:
-        raise ChatError(
-            f"the row has {name!r}, which only the model's processor can encode. "
-            "If the chat makes sense without it, use --drop media.",
-            "media",
-        )
     if name == "toolconfig":  # Bedrock's holds the tools, and Gemini's only settings.
         value = value.get("tools", []) if isinstance(value, dict) else value
     if name in _TOOLS:
@@ -239,23 +243,12 @@ def _add_companion(row: Row, name: str, value: Any) -> None:
     elif name == "documents":
         row.documents = value
     elif isinstance(value, dict):
-        row.chat_template_kwargs = {key: each for key, each in value.items() if each is not None}
+        given = {key: each for key, each in value.items() if each is not None}
+        # A table gives each row the options that any row has, with an empty value.
+        empty = {key: given.pop(key) for key in list(given) if given[key] in ("", [], {})}
+        row.chat_template_kwargs, row.settings = given, {**(row.settings or {}), **empty}
     else:
         raise wrong_type(repr(name), "an object", value)
-
-
-def _check_guarded(name: str, value: Any) -> None:
-    if name in _CHOICES:
-        harm = "the question would lose" if isinstance(value, list | dict) and value else None
-    else:
-        trains_all = (isinstance(value, int | float) and value > 0) or value in ("True", "TRUE")
-        harm = None if trains_all else "seems to say what to train, in a way that is not read"
-    if harm:
-        raise ChatError(
-            f"the row has {name!r}, which {harm}. Put it into the messages, or ignore it with "
-            f"--drop {name}.",
-            "unread column",
-        )
 
 
 def _explain_no_shape(data: Any, values: dict[str, Any]) -> ChatError:

@@ -13,7 +13,7 @@ from .pieces import read_records
 from .records import Record
 from .shapes import Row
 from .sources import find_files
-from .turns import drop_nulls
+from .values import drop_nulls
 
 OnError = Callable[[ValueError], None] | None
 

@@ -2,13 +2,16 @@
 
 import re
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ...runtime.plain_text import ChatError
+from .cells import Cells
 from .records import decode_json
-from .turns import ANSWERS, QUESTIONS, Message, Names, as_text, is_message, read_turns, wrong_type
+from .tools import read_call
+from .turns import ANSWERS, QUESTIONS, Message
+from .values import Names, list_json, list_strings, wrong_type
 
 Kind = Literal["chat", "pair", "kto", "text", "blocks"]
 
@@ -18,13 +21,18 @@ REJECTED: Names = ("rejected", "rejected_response", "response_rejected", "reject
 REJECTED += ("non_preferred_output",)
 NAMED_REPLY = "the named reply"  # Where the column that the user named as the reply is put.
 _REPLIES = (NAMED_REPLY, *ANSWERS)
-REASONING = ("reasoning_content", "reasoning", "thinking")
+REASONING: Names = ("reasoning_content", "reasoning", "thinking", "thought", "reasoning_trace")
+REASONING += ("chain_of_thought", "complex_cot", "cot")
+CALLS = ("tool_calls", "function_call")
 VERDICTS = ("label", "kto_tag")
 # Text that belongs to the question, and follows it after a blank line.
-SUPPLEMENTS = {"prompt": ("context",), "instruction": ("input", "context", "question", "query")}
+SUPPLEMENTS = {"instruction": ("input", "context", "question", "query")}
 _OTHER_SUPPLEMENTS = ("input", "context")
-_VERDICT_WORDS = {"true": True, "1": True, "1.0": True, "desirable": True}
-_VERDICT_WORDS |= {"false": False, "0": False, "0.0": False, "undesirable": False}
+_VERDICT_WORDS = {"true": True, "1": True, "1.0": True, "desirable": True, "good": True}
+_VERDICT_WORDS |= {"false": False, "0": False, "0.0": False, "undesirable": False, "bad": False}
+_VERDICT_WORDS |= {"chosen": True, "accepted": True, "rejected": False}
+# A column such as `reasoning` may only say whether the model reasoned, or how hard.
+_SETTING = re.compile(r"(?i)\s*(on|off|true|false|yes|no|none|null|n/a|0|1|low|medium|high)\s*")
 _TRANSCRIPT_TURN = re.compile(r"(?:^\n*|\n\n)(Human|Assistant): ?")
 
 
@@ -46,6 +54,8 @@ class Row:
     blocks: list[str] | None = None
     labels: list[int] | None = None
     location: str = ""
+    settings: dict[str, Any] | None = None  # Options that count only if the template has them.
+    is_from_columns: bool = False  # The question was put together here, not given as messages.
 
     @property
     def conversation(self) -> dict[str, Any]:
@@ -65,66 +75,40 @@ class Row:
         return [{**self.conversation, "messages": self.messages + ending} for ending in endings]
 
 
-class Cells:
-    """A row's columns. A shape takes those that it reads, so the rest can be reported."""
-
-    def __init__(self, values: dict[str, Any], roles: Mapping[str, str], trains_all: bool) -> None:
-        self.values, self.roles, self.trains_all = values, roles, trains_all
-
-    def find(self, names: Names) -> str | None:
-        for name in names:
-            if name in self.values:
-                return name
-        return None
-
-    def take(self, names: Names) -> Any:
-        return self.values.pop(self.find(names) or "", None)
-
-    def take_text(self, name: str) -> str:
-        if not isinstance(text := as_text(self.values.pop(name, "")), str):
-            raise wrong_type(repr(name), "text", text)
-        return text
-
-    def take_messages(self, name: str) -> list[Message]:
-        turns = decode_json(self.values.pop(name))
-        if isinstance(turns, dict) and "messages" in turns:  # A whole row inside a column.
-            self.values.update({k: v for k, v in turns.items() if k != "messages" and v})
-            turns = turns["messages"]
-        if is_message(turns):
-            turns = [turns]
-        if not isinstance(turns, list):
-            raise wrong_type(repr(name), "a list of messages, or one as JSON text", turns)
-        return read_turns(turns, self.roles)
-
-    def holds_messages(self, name: str, *, as_json: bool = True) -> bool:
-        value = self.values[name]
-        if as_json and isinstance(value, str) and value.startswith(("[{", "[ {", "[\n", '{"')):
-            value = decode_json(value)
-            return is_message(value[0] if isinstance(value, list) and value else value)
-        return isinstance(value, list | dict)
-
-
 def _read_chat(cells: Cells) -> Row:
     messages = cells.take_messages(cells.find(CHATS) or "")
     if not messages:
         raise ChatError("the chat has no messages.", "no messages")
     if NAMED_REPLY in cells.values:
         return _complete(cells, messages[: _find_last_reply(messages)], as_json=True)
-    if cells.values and not _is_reply(messages[-1]) and cells.find(_REPLIES):
+    if cells.values and not is_reply(messages[-1]) and cells.find(_REPLIES):
         return _complete(cells, messages, as_json=True)
     return _judge(cells, messages)
 
 
 def _read_exchange(cells: Cells) -> Row:
-    as_json = cells.holds_messages(cells.find(QUESTIONS) or "")
+    _pass_over_whole_example(cells)
+    name = cells.find(QUESTIONS) or ""
+    as_json = cells.holds_messages(name)
+    if name == "input" and "instructions" in cells.values:  # As in OpenAI's Responses API.
+        cells.values.setdefault("system_message", cells.take(("instructions",)))
     # Replies in `history` are trained, as in LLaMA-Factory. Those in a prompt are not, as in TRL.
     history = _take_history(cells)
     return _complete(cells, _take_question(cells), as_json=as_json, history=history)
 
 
+def _read_calls(cells: Cells) -> Row | None:
+    """A question that is answered by calls alone. xLAM's datasets name them `answers`."""
+    calls = decode_json(cells.values[name := cells.find((*CALLS, "answers")) or ""])
+    if not (calls and isinstance(calls, list | dict)):
+        return None
+    cells.values |= {CALLS[0]: cells.take((name,)), NAMED_REPLY: ""}
+    return _read_exchange(cells)
+
+
 def _read_pair(cells: Cells) -> Row | None:
     rejected_name = cells.find(REJECTED) or ""
-    if isinstance(cells.values[rejected_name], bool):  # A reviewer's flag beside a chat.
+    if _is_flag(cells, rejected_name, CHOSEN):
         return None
     # ms-swift keeps the chosen reply where it would be in a chat.
     chosen_name = cells.find(CHOSEN) or cells.find(_REPLIES)
@@ -135,11 +119,15 @@ def _read_pair(cells: Cells) -> Row | None:
         start = _find_last_reply(prompt)
         prompt, chosen = prompt[:start], prompt[start:]
     rejected = _take_reply(cells, rejected_name, has_prompt=bool(prompt))
+    if prompt and chosen and is_reply(prompt[-1]) and is_reply(chosen[0]):
+        if not any(_says_the_same(prompt[-1], side[-1]) for side in (chosen, rejected)):
+            raise ChatError("the prompt of a pair must not end in a third reply.", "bad pair")
+        prompt = prompt[:-1]  # The chat is there whole, beside its last reply and the other one.
     chosen, rejected = _put_after(prompt, chosen), _put_after(prompt, rejected)
     shared = 0
     while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
         shared += 1
-    if not shared or not (_is_reply(chosen[shared]) and _is_reply(rejected[shared])):
+    if not shared or not (is_reply(chosen[shared]) and is_reply(rejected[shared])):
         raise ChatError(
             "a pair needs one prompt and two replies to it. Give a 'prompt', a 'chosen' and a "
             "'rejected', or two chats that differ from a reply on.",
@@ -149,7 +137,7 @@ def _read_pair(cells: Cells) -> Row | None:
 
 
 def _refuse_half_a_pair(cells: Cells) -> None:
-    if not isinstance(cells.values[name := cells.find(CHOSEN) or ""], bool):
+    if not _is_flag(cells, name := cells.find(CHOSEN) or "", REJECTED):
         problem = f"the row has {name!r} but no 'rejected'. To train on it alone, use --column."
         raise ChatError(problem, "bad pair")
 
@@ -185,19 +173,38 @@ SHAPES = (
     Shape((CHOSEN,), _refuse_half_a_pair),
     Shape((CHATS,), _read_chat),
     Shape((QUESTIONS, _REPLIES), _read_exchange),
+    Shape((QUESTIONS, (*CALLS, "answers"), ("tools", "functions")), _read_calls),
     Shape((("blocks",),), _read_blocks),
     Shape((("text",),), lambda cells: Row("text", text=cells.take_text("text"))),
 )
 # What a shape reads if it is there.
-OPTIONAL_COLUMNS = ("history", "context", "labels", *REASONING, *VERDICTS)
+OPTIONAL_COLUMNS = ("history", "context", "labels", "instructions", *REASONING, *VERDICTS)
 
 
-def _is_reply(message: Message) -> bool:
+def read_verdict(value: Any) -> bool | None:
+    """True or false, in any usual spelling. None for anything else."""
+    is_scalar = isinstance(value, bool | int | float | str)
+    return _VERDICT_WORDS.get(str(value).strip().lower()) if is_scalar else None
+
+
+def _is_flag(cells: Cells, name: str, other_side: Names) -> bool:
+    """`chosen` and `rejected` may also be a reviewer's verdict on a chat."""
+    if isinstance(value := cells.values[name], bool):
+        return True
+    is_verdict = name in ("chosen", "rejected") and read_verdict(value) is not None
+    return (is_verdict or value in ("", [])) and not cells.find(other_side)
+
+
+def _says_the_same(one: Message, other: Message) -> bool:
+    return [*list_strings(one.get("content"))] == [*list_strings(other.get("content"))]
+
+
+def is_reply(message: Message) -> bool:
     return message["role"] in ("assistant", "model")
 
 
 def _find_last_reply(messages: list[Message]) -> int:
-    return len(messages) - 1 if messages and _is_reply(messages[-1]) else len(messages)
+    return len(messages) - 1 if messages and is_reply(messages[-1]) else len(messages)
 
 
 def _take_history(cells: Cells) -> list[Message]:
@@ -206,10 +213,36 @@ def _take_history(cells: Cells) -> list[Message]:
 
 def _take_question(cells: Cells) -> list[Message]:
     name = cells.find(QUESTIONS) or ""
-    if cells.holds_messages(name, as_json=name == "prompt"):
+    if cells.holds_messages(name):
         return cells.take_messages(name)
-    names = name, *SUPPLEMENTS.get(name, _OTHER_SUPPLEMENTS)
-    return [{"role": "user", "content": "\n\n".join(filter(None, map(cells.take_text, names)))}]
+    texts = [question := cells.take_text(name)]
+    if _TRANSCRIPT_TURN.match(question) and question.rstrip().endswith("\n\nAssistant:"):
+        cells.continues_transcript = True
+        return _read_transcript(cells, question.rstrip())[:-1]
+    for other in SUPPLEMENTS.get(name, _OTHER_SUPPLEMENTS):
+        # A `prompt` has often been put together from the other columns already.
+        if (text := cells.take_text(other)) not in question or name != "prompt":
+            texts.append(text)
+    cells.asks_in_columns = True
+    return [{"role": "user", "content": "\n\n".join(filter(None, texts))}]
+
+
+def _pass_over_whole_example(cells: Cells) -> None:
+    """A `prompt` that holds the question and ends in the answer would give the answer away."""
+    if "prompt" not in cells.values:
+        return
+    names = "prompt", cells.find(QUESTIONS[1:]), cells.find(_REPLIES)
+    texts = [cells.values.get(name or "") for name in names]
+    prompt, question, answer = (text.strip() if isinstance(text, str) else "" for text in texts)
+    if question and answer and prompt.endswith(answer) and question in prompt.removesuffix(answer):
+        del cells.values["prompt"]
+
+
+def _read_transcript(cells: Cells, text: str) -> list[Message]:
+    """`Human:` and `Assistant:`, as in Anthropic's HH-RLHF."""
+    pieces = _TRANSCRIPT_TURN.split(text)
+    turns = zip(pieces[1::2], pieces[2::2], strict=True)
+    return [{"role": cells.roles[name.lower()], "content": said} for name, said in turns]
 
 
 def _take_prompt(cells: Cells) -> list[Message]:
@@ -228,20 +261,29 @@ def _take_reply(
         return messages
     text = cells.take_text(name)
     if has_prompt or not _TRANSCRIPT_TURN.match(text):
+        text = text.removeprefix(" ") if cells.continues_transcript else text
         return [{"role": "assistant", "content": text}]
-    pieces = _TRANSCRIPT_TURN.split(text)  # As in Anthropic's HH-RLHF.
-    turns = zip(pieces[1::2], pieces[2::2], strict=True)
-    return [{"role": cells.roles[name.lower()], "content": said} for name, said in turns]
+    return _read_transcript(cells, text)
 
 
 def _put_after(prompt: list[Message], ending: list[Message]) -> list[Message]:
     """The whole chat. Many datasets repeat the prompt, or all but its system text, in the reply."""
-    if not ending or _is_reply(ending[0]):
+    if not ending or is_reply(ending[0]):
         return prompt + ending
     if prompt and prompt[0]["role"] == "system" and ending[0]["role"] != "system":
         system, prompt = prompt[:1], prompt[1:]
     else:
         system = []
+    if len(prompt) == 1 and prompt[0]["role"] == "user" and prompt[0] not in ending:
+        # Such a column holds one of the chat's questions, or all its history as one text.
+        asked = "".join(list_strings(prompt[0].get("content")))
+        said = list_strings([message.get("content") for message in ending[:-1]])
+        if not any(asked in text or text in asked for text in said):
+            raise ChatError(
+                "the reply is a whole chat, which does not hold the row's question. Put the "
+                "question into it, or ignore the question's column with --drop.",
+                "two questions",
+            )
     repeats = len(prompt) < 2 or prompt[0] in ending[:2]
     return system + (ending if repeats else prompt + ending)
 
@@ -251,22 +293,34 @@ def _complete(
 ) -> Row:
     """A prompt and the reply in the row's answer column, which alone is trained."""
     reply = _take_reply(cells, cells.find(_REPLIES) or "", as_json=as_json)
-    if (name := cells.find(REASONING)) and isinstance(cells.values[name], str):
-        reply[-1] = {"reasoning_content": cells.values.pop(name), **reply[-1]}
+    if cells.values:
+        _add_reasoning_and_calls(cells, reply)
     messages = _put_after(prompt, reply)
     size = len(prompt) if messages[: len(prompt)] == prompt != messages else 0
     history = history or []
     if not cells.trains_all:
-        messages[:size] = [{"weight": 0, **m} if _is_reply(m) else m for m in prompt[:size]]
+        messages[:size] = [{"weight": 0, **m} if is_reply(m) else m for m in prompt[:size]]
     return _judge(cells, history + messages, len(history) + size if size else None)
+
+
+def _add_reasoning_and_calls(cells: Cells, reply: list[Message]) -> None:
+    for name in REASONING:
+        thought = cells.values.get(name)
+        if isinstance(thought, str) and thought.strip() and not _SETTING.fullmatch(thought):
+            content = reply[-1].get("content")
+            if not (isinstance(content, str) and "</think>" in content):  # It has its own.
+                reply[-1] = {"reasoning_content": cells.values.pop(name), **reply[-1]}
+            break
+    column = cells.find(CALLS)
+    if column and isinstance(calls := decode_json(cells.values[column]), list | dict):
+        del cells.values[column]
+        reply[-1] = {"tool_calls": list(map(read_call, list_json(calls))), **reply[-1]}
 
 
 def _judge(cells: Cells, messages: list[Message], prompt_size: int | None = None) -> Row:
     """A chat, or a KTO row if a column says whether its reply is good. Other labels are notes."""
     name = cells.find(VERDICTS)
-    value = cells.values[name] if name else None
-    is_scalar = isinstance(value, bool | int | float | str)
-    if (label := _VERDICT_WORDS.get(str(value).strip().lower()) if is_scalar else None) is None:
+    if not name or (label := read_verdict(cells.values[name])) is None:
         return Row("chat", messages)
     cells.take(VERDICTS)
     size = _find_last_reply(messages) if prompt_size is None else prompt_size

@@ -1,37 +1,41 @@
-"""Other vendors' messages and tools, reshaped into OpenAI's.
+"""Other vendors' messages, reshaped into OpenAI's.
 
 Nothing is judged here. Every key that is not reshaped is kept, for the message checker to read or
 refuse, so that a file and a call in Python mean the same.
 """
 
 import json
-import reprlib
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from ...runtime.plain_text import ChatError
 from .records import decode_json
+from .tools import read_call, read_object
+from .values import Names, as_text, list_json, list_strings, pop_first, tidy_keys, wrong_type
 
 Message = dict[str, Any]
 Part = dict[str, Any]
-Names = tuple[str, ...]
 
 # The usual names of the two sides of an exchange, best first.
 QUESTIONS: Names = ("prompt", "instruction", "question", "query", "problem", "input", "inputs")
-QUESTIONS += ("user", "human")
+QUESTIONS += ("input_text", "text_input", "user", "human")
 ANSWERS: Names = ("completion", "output", "response", "solution", "answer", "target", "targets")
-ANSWERS += ("reply", "assistant", "gpt", "bot")
+ANSWERS += ("output_text", "reply", "assistant", "gpt", "bot")
 ROLES = {
     "system": "system",
     **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "ai"), "assistant"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard"), "assistant"),
+    **dict.fromkeys(("bot", "chatbot", "ai"), "assistant"),
     **dict.fromkeys(("tool", "observation", "ipython"), "tool"),
     **dict.fromkeys(("tool_response", "tool_result", "function_response"), "tool"),
     **dict.fromkeys(("function", "developer"), ""),  # The checker reads these under their names.
 }
 _CALL_ROLES = ("function_call", "tool_call")
-_ROLE_KEYS = ("role", "from", "speaker")
-_CONTENT_KEYS = ("content", "value", "parts", "text")
+_ROLE_KEYS = ("role", "from", "speaker", "author")
+_CONTENT_KEYS = ("content", "value", "parts", "text", "message")
+_ITEM_TYPES = ("function_call", "function_call_output", "reasoning")
+_THOUGHT_BEFORE_CALL = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
 _PLAIN_ROLES = {"system", "user", "assistant"}
 
 
@@ -87,89 +91,80 @@ def read_content(content: Any) -> Any:
     return parts
 
 
-def read_tools(tools: Any) -> list[Any]:
-    """Each tool as `{"type": "function", "function": ...}`, the form that templates expect."""
-    listed: list[Any] = []
-    for tool in _list_json(tools):
-        group = tool
-        if isinstance(tool, dict):  # Gemini puts several functions in one tool.
-            group = tool.get("functionDeclarations", tool.get("function_declarations", tool))
-        listed += map(_read_tool, _list_json(group))
-    return listed
-
-
-def drop_nulls(values: dict[str, Any]) -> dict[str, Any]:
-    """Tables give each row every key that any row has, with null for the absent ones."""
-    return {key.lower(): value for key, value in values.items() if value is not None}
-
-
-def _tidy_keys(values: dict[str, Any]) -> dict[str, Any]:
-    """`Role` is `role`. Camel case stays, since the checker finds the words of a key by it."""
-    return {
-        key.lower() if key.istitle() or key.isupper() else key: value
-        for key, value in values.items()
-        if value is not None
-    }
-
-
-def wrong_type(what: str, expected: str, value: Any) -> ChatError:
-    if value is None:
-        return ChatError(f"{what} is missing or empty. It must be {expected}.", "missing value")
-    return ChatError(f"{what} must be {expected}, not {reprlib.repr(value)}.", "wrong type")
-
-
-def as_text(value: Any) -> Any:
-    """A number in a cell is its text."""
-    return str(value) if type(value) in (int, float) and value == value else value
-
-
 def _add_turn(messages: list[Message], turn: Any, roles: Mapping[str, str]) -> None:
     if isinstance(turn, list) and len(turn) == 2 and not any(map(is_message, turn)):
         turn = {"user": turn[0], "assistant": turn[1]}
     if not isinstance(turn, dict):
         raise wrong_type("it", "an object, or a question with its reply", turn)
-    keys = _tidy_keys(turn)
-    name = _pop_first(keys, _ROLE_KEYS, "user" if "parts" in keys else None)
+    keys = tidy_keys(turn)
+    if keys.get("type") in _ITEM_TYPES and "role" not in keys:
+        _add_item(messages, keys)
+        return
+    name = pop_first(keys, _ROLE_KEYS, "user" if "parts" in keys else None)
     if name is None:
         messages += _read_exchange(keys)
         return
     if not isinstance(name, str):
         raise wrong_type("its role", "text", name)
-    content, plain_name = _pop_first(keys, _CONTENT_KEYS), name.strip().lower()
+    content, plain_name = pop_first(keys, _CONTENT_KEYS), name.strip().lower()
     if plain_name in _CALL_ROLES:
-        calls = list(map(_read_call, _list_json(content)))
-        previous = messages[-1] if messages else {}
-        # Calls follow the text of their reply, or each other, as turns of their own.
-        if previous.get("role") == "assistant" and _get_extras(previous) == keys:
-            previous["tool_calls"] = [*_list_json(previous.get("tool_calls", [])), *calls]
-        else:
-            messages.append({**keys, "role": "assistant", "content": "", "tool_calls": calls})
+        _add_calls(messages, content, keys)
         return
     role = roles.get(plain_name, name) or plain_name
-    if isinstance(keys.get("tool_calls"), str):
-        keys["tool_calls"] = _list_json(keys["tool_calls"])
+    if calls := decode_json(keys.pop("tool_calls", None)):
+        keys["tool_calls"] = list(map(read_call, list_json(calls)))
+    if role == "assistant" and messages and messages[-1].keys() == {"role", "reasoning_content"}:
+        keys = messages.pop() | keys  # Reasoning that came as an item of its own.
+        del keys["role"]
     if isinstance(content, list) and (role not in ("tool", "function") or _are_parts(content)):
         messages += _split_blocks({"role": role, **keys}, content)
     else:
         messages.append({"role": role, "content": content, **keys})
 
 
-def _get_extras(message: Message) -> Message:
-    return {k: v for k, v in message.items() if k not in ("role", "content", "tool_calls")}
+def _add_item(messages: list[Message], item: dict[str, Any]) -> None:
+    """In OpenAI's Responses API, a call, a result and reasoning are items with no role."""
+    item.pop("status", None)
+    if item["type"] == "function_call":
+        _add_calls(messages, item, {})
+    elif item["type"] == "function_call_output":
+        result = {"content": item.pop("output", None), "tool_use_id": item.pop("call_id", None)}
+        messages.append(_read_result(item | result))
+    else:
+        parts = list_json(item.get("content") or item.get("summary"))
+        texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+        if thought := "\n\n".join(list_strings(texts)):
+            messages.append({"role": "assistant", "reasoning_content": thought})
 
 
-def _pop_first(values: dict[str, Any], names: Iterable[str], default: Any = None) -> Any:
-    return next((values.pop(name) for name in names if name in values), default)
+def _add_calls(messages: list[Message], content: Any, keys: dict[str, Any]) -> None:
+    """Calls follow the text of their reply, or each other, as turns of their own."""
+    previous = messages[-1] if messages else {}
+    extras = previous.keys() - {"role", "content", "tool_calls", "reasoning_content"}
+    continues = previous.get("role") == "assistant" and all(
+        previous.get(key) == keys.get(key) for key in {*extras, *keys} - {"id", "type", "status"}
+    )
+    if isinstance(content, str) and (thought := _THOUGHT_BEFORE_CALL.fullmatch(content)):
+        keys["reasoning_content"], content, continues = thought[1].strip("\n"), thought[2], False
+    if not continues:
+        messages.append(previous := {**keys, "role": "assistant"})
+    previous["content"] = previous.get("content") or ""
+    previous["tool_calls"] = [
+        *(previous.get("tool_calls") or ()),
+        *map(read_call, list_json(content)),
+    ]
 
 
 def _read_exchange(keys: dict[str, Any]) -> list[Message]:
     """`{"human": ..., "assistant": ...}`. Its other keys, such as a flag, belong to the reply."""
-    system, question = keys.pop("system", None), _pop_first(keys, QUESTIONS)
+    system, question = keys.pop("system", None), pop_first(keys, QUESTIONS)
     if question is None:
         raise wrong_type("its 'role' or 'from'", "text", None)
+    if isinstance(question, str) and isinstance(keys.get("input"), str):
+        question = "\n\n".join(filter(None, [question, keys.pop("input")]))
     messages = [{"role": "system", "content": system}] if system else []
     messages.append({"role": "user", "content": as_text(question)})
-    if (reply := _pop_first(keys, ANSWERS)) is None:
+    if (reply := pop_first(keys, ANSWERS)) is None:
         messages[-1] |= keys
     else:
         messages.append({**keys, "role": "assistant", "content": as_text(reply)})
@@ -184,7 +179,7 @@ def _split_blocks(message: Message, blocks: list[Any]) -> list[Message]:
     for part in map(_read_part, blocks):
         kind = part.get("type") if isinstance(part, dict) else None
         if kind == "tool_use":
-            calls.append(_read_call(part))
+            calls.append(read_call(part))
         elif kind == "tool_result":
             messages += [{**message, "content": parts}] if parts else []
             messages.append({**message, **_read_result(part)})
@@ -192,7 +187,7 @@ def _split_blocks(message: Message, blocks: list[Any]) -> list[Message]:
         else:
             parts.append(part)
     if calls:
-        calls = [*_list_json(message.get("tool_calls", [])), *calls]
+        calls = [*list_json(message.get("tool_calls", [])), *calls]
         return [*messages, {**message, "content": parts or "", "tool_calls": calls}]
     return [*messages, {**message, "content": parts}] if parts or not messages else messages
 
@@ -201,24 +196,28 @@ def _read_part(part: Any) -> Any:
     """A part with a `type`, and its text under `text`."""
     if not isinstance(part, dict):
         return {"type": "text", "text": part} if isinstance(part, str) else part
-    part = _tidy_keys(part)
+    part = tidy_keys(part)
     kind = part.pop("type", None)
     if kind is None:
         part.pop("thoughtSignature", part.pop("thought_signature", None))  # For Gemini's own use.
         for name in _UNTYPED_PARTS:
             if isinstance(part.get(name), dict):
-                return {**_tidy_keys(part.pop(name)), **part, "type": _UNTYPED_PARTS[name]}
+                return {**tidy_keys(part.pop(name)), **part, "type": _UNTYPED_PARTS[name]}
+        if isinstance(thought := part.get("reasoningContent"), dict):  # Bedrock's.
+            thought = thought.get("reasoningText")
+            if isinstance(thought, dict):
+                return {"type": "thinking", "thinking": thought.get("text")}
         if "json" in part:
             part["text"] = _write_json(part.pop("json"))
         kind = "thinking" if part.pop("thought", None) is True else "text"
     if kind in ("text", "input_text", "output_text"):
-        return {"type": "text", "text": _pop_first(part, ("text", "value", "content")), **part}
+        return {"type": "text", "text": pop_first(part, ("text", "value", "content")), **part}
     if kind in ("thinking", "reasoning"):
-        text = _pop_first(part, ("thinking", "reasoning", "text", "value", "content"))
+        text = pop_first(part, ("thinking", "reasoning", "text", "value", "content"))
         return {"type": "thinking", "thinking": text, **part}
     if kind in _CALL_ROLES:
-        call = _pop_first(part, ("value", "tool_call"), {})
-        return {**_read_object(call, "a call"), **part, "type": "tool_use"}
+        call = pop_first(part, ("value", "tool_call"), {})
+        return {**read_object(call), **part, "type": "tool_use"}
     return {"type": kind, **part}
 
 
@@ -230,21 +229,10 @@ _UNTYPED_PARTS = {
 }
 
 
-def _read_call(call: Any) -> dict[str, Any]:
-    call = _read_object(call, "a call")
-    if "function" in call:
-        return {**call, "type": "function"}
-    arguments = _pop_first(call, ("arguments", "input", "args", "parameters"), {})
-    function = {"name": call.pop("name", None), "arguments": arguments}
-    if "toolUseId" in call:
-        call["id"] = call.pop("toolUseId")
-    return {**call, "type": "function", "function": function}
-
-
 def _read_result(block: Part) -> Message:
     del block["type"]
-    content = _pop_first(block, ("content", "response"), "")
-    if call_id := _pop_first(block, ("tool_use_id", "toolUseId", "id")):
+    content = pop_first(block, ("content", "response"), "")
+    if call_id := pop_first(block, ("tool_use_id", "toolUseId", "id")):
         block["tool_call_id"] = call_id
     content = read_content(content) if _are_parts(content) else content
     return {**block, "role": "tool", "content": content}
@@ -257,39 +245,9 @@ def _are_parts(content: Any) -> bool:
 
 def _is_part(value: Any) -> bool:
     return isinstance(value, dict) and (
-        value.get("type") in ("text", "image", "image_url", "document", "tool_result")
+        value.get("type") in ("text", "input_text", "image", "image_url", "document", "tool_result")
         or (len(value) == 1 and next(iter(value)) in ("text", "json", *_UNTYPED_PARTS))
     )
-
-
-def _read_tool(tool: Any) -> Any:
-    if not isinstance(tool, dict) or "function" in tool:
-        return tool
-    tool = tool.get("toolSpec", tool)
-    if not isinstance(tool, dict) or "name" not in tool:
-        return tool
-    function = {}
-    for key, value in tool.items():
-        if key == "inputSchema" and isinstance(value, dict):
-            function["parameters"] = value.get("json", value)
-        elif key in ("input_schema", "parameters"):
-            function["parameters"] = decode_json(value)
-        elif (key, value) != ("type", "function"):
-            function[key] = value
-    return {"type": "function", "function": function}
-
-
-def _read_object(value: Any, what: str) -> dict[str, Any]:
-    value = decode_json(value)
-    if not isinstance(value, dict):
-        raise wrong_type(what, "a JSON object with a name and arguments", value)
-    return _tidy_keys(value)
-
-
-def _list_json(value: Any) -> list[Any]:
-    """A list, from one value or several, any of which may be JSON text."""
-    value = decode_json(value)
-    return list(map(decode_json, value)) if isinstance(value, list) else [value]
 
 
 def _write_json(value: Any) -> str:
