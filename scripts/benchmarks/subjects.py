@@ -19,7 +19,6 @@ from transformers import PreTrainedTokenizerFast
 import hf_tokenizers
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.recipes import Recipe, find_recipe
-from hf_tokenizers.runtime.text_encoder import PROBE
 from hf_tokenizers.training import train_vocabulary
 
 from .text import Chat, Writer
@@ -105,9 +104,12 @@ class Bench:
         """fastokens for a peer. Its first calls take 0.1 s, which is part of starting it."""
         engine = fastokens.Tokenizer.from_file(str(self.subject.stock_folder / "tokenizer.json"))
         engine.encode_batch_flat([self.writer.write_reply() for _ in range(500)])
-        for text in PROBE:  # What ours has been given too.
-            engine.encode(text)
         return engine
+
+    def wake_peer_engine(self) -> None:
+        """It can need that time again once another engine, such as ours, has run."""
+        if "peer_engine" in vars(self):
+            self.peer_engine.encode(self.writer.write_reply())
 
     def forget(self) -> None:
         """Go on with our tokenizer newly loaded, so that it remembers no text."""
