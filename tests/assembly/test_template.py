@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 from hf_tokenizers.assembly.assemble import assemble
 from hf_tokenizers.assembly.families import get_family
 from hf_tokenizers.assembly.sources import Source
-from hf_tokenizers.publishing.checker.cases import describe_difference
+from hf_tokenizers.publishing.checker.cases import REFUSED
 from hf_tokenizers.publishing.checker.format_checks import apply_template, build
 from hf_tokenizers.publishing.samples import chat, list_awkward_cases
 
@@ -40,8 +40,14 @@ def load_both(folder, source, family, overrides, marks=True):
 @pytest.mark.parametrize(("family", "overrides"), FORMATS)
 def test_a_new_format_needs_no_python(demo_repo, tmp_path, family, overrides):
     ours, plain = load_both(tmp_path, demo_repo(family), family, overrides)
-    for case in list_awkward_cases(ours.chat_format, list(ours.added_tokens_encoder), 150):
-        assert describe_difference(build(ours, case), apply_template(plain, case)) is None, case
+    cases = list_awkward_cases(ours.chat_format, list(ours.added_tokens_encoder), 150)
+    built = [build(ours, case) for case in cases]
+    for case, expected in zip(cases, built, strict=True):
+        assert apply_template(plain, case) == expected, case
+    # Two sides that refused everything, or trained nothing, would agree too.
+    accepted = [outcome for outcome in built if outcome != REFUSED]
+    assert len(accepted) > 0.6 * len(cases)
+    assert sum(any(mask or ()) for _, mask in accepted) > 0.25 * len(cases)
 
 
 def test_a_recipes_strings_stay_text(demo_repo, tmp_path):

@@ -17,7 +17,7 @@ values = st.recursive(
 )
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "pulpie"])
+@pytest.mark.parametrize("name", [name for name in FAMILIES if FAMILIES[name].chat_format])
 def test_a_format_is_stored_whole_with_its_version(name):
     stored = FAMILIES[name].chat_format.to_dict()
     assert stored["version"] == 1
@@ -40,12 +40,20 @@ def test_a_bad_format_is_refused(stored, cause):
         ChatFormat.from_dict(stored)
 
 
-@settings(max_examples=300)
-@given(st.dictionaries(st.sampled_from(["version", *(f.name for f in fields(ChatFormat))]), values))
-def test_any_input_gives_a_format_or_a_clear_error(changes):
-    try:
-        chat_format = ChatFormat.from_dict(LEAST | changes)
-    except (TypeError, ValueError) as error:
-        assert str(error).startswith("chat format: ")
-    else:
-        assert ChatFormat.from_dict(chat_format.to_dict()) == chat_format
+def test_any_input_gives_a_format_or_a_clear_error():
+    keys, outcomes = st.sampled_from(["version", *(f.name for f in fields(ChatFormat))]), set()
+
+    @settings(max_examples=300)
+    @given(st.dictionaries(keys, values))
+    def check(changes):
+        try:
+            chat_format = ChatFormat.from_dict(LEAST | changes)
+        except (TypeError, ValueError) as error:
+            assert str(error).startswith("chat format: ")
+            outcomes.add("refused")
+        else:
+            assert ChatFormat.from_dict(chat_format.to_dict()) == chat_format
+            outcomes.add("read")
+
+    check()
+    assert outcomes == {"read", "refused"}

@@ -41,15 +41,21 @@ messages = (
 )
 
 
-@settings(max_examples=600)
-@given(st.lists(messages, max_size=3), st.none() | values, st.none() | values)
-def test_any_input(own, messages, tools, documents):
-    ours, stock = own("agent")
-    try:
-        row = ours.encode_chat(
-            [[*messages, {"role": "assistant", "content": "Bye"}]], tools=tools, documents=documents
-        )
-    except ChatError as error:
-        assert str(error) and error.cause
-    else:
-        assert stock.decode(row["input_ids"][0]).endswith("Bye<|im_end|>\n")
+def test_any_input(own):
+    (ours, stock), outcomes = own("agent"), set()
+
+    @settings(max_examples=600)
+    @given(st.lists(messages, max_size=3), st.none() | values, st.none() | values)
+    def check(messages, tools, documents):
+        chat = [*messages, {"role": "assistant", "content": "Bye"}]
+        try:
+            row = ours.encode_chat([chat], tools=tools, documents=documents)
+        except ChatError as error:
+            assert str(error) and error.cause
+            outcomes.add("refused")
+        else:
+            assert stock.decode(row["input_ids"][0]).endswith("Bye<|im_end|>\n")
+            outcomes.add("encoded")
+
+    check()
+    assert outcomes == {"encoded", "refused"}
