@@ -92,6 +92,8 @@ class PublishedWriter(TemplateWriter):
         yield refuse(
             "content is mapping or content is not iterable", "A message needs text content"
         )
+        # llama.cpp joins text parts with newlines, unless it sees string content being indexed.
+        yield assign("indexed", "content[0] if content is string and content else none")
 
     def _add_part(self, add_text: str) -> Iterator[str]:
         yield self._check_part()
