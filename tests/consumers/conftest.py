@@ -1,7 +1,12 @@
 import os
 import sys
+from functools import cache
 
 import pytest
+
+from hf_tokenizers.publishing.build import build_repo
+from hf_tokenizers.publishing.recipes import find_recipe
+from scripts.fetch_test_vocabularies import write_stock_repo
 
 
 def _read_setting(name, meaning):
@@ -25,3 +30,33 @@ def node_modules():
 @pytest.fixture(scope="session")
 def transformers_source():
     return _read_setting("TRANSFORMERS_SOURCE", "the unpacked source archive of transformers")
+
+
+@pytest.fixture(scope="session")
+def vllm_path():
+    return _read_setting("VLLM_PACKAGES", "a folder in which vLLM is installed")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """The paths of llama.cpp's converter and server."""
+    converter = _read_setting("LLAMA_CPP_CONVERTER", "llama.cpp's convert_hf_to_gguf.py")
+    return converter, _read_setting("LLAMA_CPP_SERVER", "llama.cpp's llama-server")
+
+
+@pytest.fixture(scope="session")
+def stock_repo(tmp_path_factory):
+    """A vendor's repo on its real vocabulary, shared and not to be changed."""
+    return cache(lambda name: write_stock_repo(name, tmp_path_factory.mktemp("stock") / name))
+
+
+@pytest.fixture(scope="session")
+def adopted_repo(tmp_path_factory, stock_repo):
+    """What `build` makes of a stock repo, shared and not to be changed."""
+
+    @cache
+    def adopt(name):
+        out = tmp_path_factory.mktemp("adopted") / name
+        return build_repo(find_recipe(stock_repo(name)), out=out, verify=False).folder
+
+    return adopt
