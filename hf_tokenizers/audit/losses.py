@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from .chats import Chat, Field, FieldKind, edit_fields
 from .findings import Evidence, excerpt_turns
-from .forms import FORM_PAIRS, PLAIN_TEXT, STRING_ARGUMENTS, TEXT_PARTS, Form
+from .forms import DICT_ARGUMENTS, FORM_PAIRS, STRING_ARGUMENTS, Form
 from .probes import PROBES
 from .stock import StockRepo
 
 _WORD = "zq{}qz"
+# A text part or a null that was written as Python or JSON.
+_PRINTED_VALUE = re.compile(r"""['"]type\\?['"]: ?\\?['"]text|None|null""")
 _FINDINGS: dict[FieldKind, str] = {
     "system text": "lost-system-text",
     "user text": "lost-message",
@@ -136,18 +138,16 @@ def _name_loss(repo: StockRepo, chat: Chat, loss: Loss) -> str:
 
 
 def _is_garbled(repo: StockRepo, form: Form, given: Chat, good: Chat) -> bool:
-    if form is STRING_ARGUMENTS:  # How the caller spaced or escaped their JSON is no fault.
-        given = form.rewrite(good)
-    if form in (PLAIN_TEXT, TEXT_PARTS):  # Nor is what a template puts between parts.
-        lost = [{loss.field.message for loss in list_losses(repo, each)} for each in (given, good)]
-        printed = [_count_printed_parts(repo.render(each).text) for each in (given, good)]
-        return not lost[0] <= lost[1] or printed[0] > printed[1]
-    return _squeeze(repo.render(given).text) != _squeeze(repo.render(good).text)
-
-
-def _count_printed_parts(text: str) -> int:
-    """Parts that were written as Python or JSON, in place of their text."""
-    return len(re.findall(r"""['"]type\\?['"]: ?\\?['"]text""", text))
+    if form in (DICT_ARGUMENTS, STRING_ARGUMENTS):
+        # How the caller spaced or escaped their JSON is no fault.
+        texts = [repo.render(each).text for each in (form.rewrite(good), good)]
+        return _squeeze(texts[0]) != _squeeze(texts[1])
+    # Nor is what a template puts between parts, or around an empty text.
+    lost = [{loss.field.message for loss in list_losses(repo, each)} for each in (given, good)]
+    texts = [repo.render(each).text.rstrip() for each in (given, good)]
+    printed = [len(_PRINTED_VALUE.findall(text)) for text in texts]
+    is_left_open = not good.is_prompt and len({repo.encode_text(t)[-1] for t in texts if t}) > 1
+    return not lost[0] <= lost[1] or printed[0] > printed[1] or is_left_open
 
 
 def _squeeze(text: str) -> str:

@@ -112,12 +112,14 @@ class _Finder:
         """These tokens, and the brackets and keys around them on their lines."""
         if not tokens:
             return
-        before = len(list(takewhile(self._continues_line, range(tokens.start - 1, -1, -1))))
-        after = len(list(takewhile(self._continues_line, range(tokens.stop, len(self._pieces)))))
-        start = tokens.start - before * (before <= _REST_OF_LINE)
-        stop = tokens.stop + after * (after <= _REST_OF_LINE)
-        ends_line = self._pieces[stop : stop + 1] and self._pieces[stop].find(b"\n") > 0
-        self._mark(range(start, stop + bool(ends_line)), source)
+        start, stop = tokens.start, tokens.stop
+        before = len(list(takewhile(self._continues_line, reversed(range(start)))))
+        start -= before if before <= _REST_OF_LINE else 0
+        after = len(list(takewhile(self._continues_line, range(stop, len(self._pieces)))))
+        if after <= _REST_OF_LINE and not self._pieces[stop - 1].endswith(b"\n"):
+            stop += after
+            stop += b"".join(self._pieces[stop : stop + 1]).find(b"\n") > 0  # As in `}\n`.
+        self._mark(range(start, stop), source)
 
     def _continues_line(self, at: int) -> bool:
         piece = self._pieces[at]

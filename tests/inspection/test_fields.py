@@ -1,5 +1,6 @@
 """On stock repos: tools, calls, reasoning, split rows and pairs, and that `encode` agrees."""
 
+import json
 from collections import defaultdict
 
 import pyarrow.parquet as pq
@@ -68,6 +69,12 @@ def test_instructions_between_two_lists_of_tools_are_the_templates(tmp_path):
     template = plant("tools | tojson", f"tools | tojson + {names}")
     texts = by_source(inspect_chat(load(write_repo(tmp_path, template)), AGENT, tools=TOOLS))
     assert INSTRUCTIONS.strip() in texts["template"] and "get_t" not in texts["template"]
+
+
+def test_the_lines_around_the_tools_are_the_templates(tmp_path):
+    template = plant("tools | tojson", "'\\nopen\\n' + tools | tojson + '\\nclose\\n'")
+    texts = by_source(inspect_chat(load(write_repo(tmp_path, template)), AGENT, tools=TOOLS))
+    assert json.loads(texts["tools"]) == TOOLS
 
 
 def test_a_split_chat_shows_the_rows_that_encode_writes(tmp_path):
