@@ -21,7 +21,8 @@ def compare(repo: StockRepo, chat: Chat, other: StockRepo) -> Iterator[Evidence]
         ]
     else:
         at = count_shared(first, second)
-        where = f"at token {at:,}, after «{repo.spell(first[max(at - 6, 0) : at])}»,"
+        before = repo.spell(first[max(at - 6, 0) : at])
+        where = f"at token {at:,}, after «{before}»," if at else "at the very first token,"
         sides = [
             f"has {each.name_token(ids[at])}" if ids[at:] else "has ended"
             for each, ids in zip(repos, (first, second), strict=True)

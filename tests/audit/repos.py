@@ -9,7 +9,7 @@ from tests.conftest import REFERENCE
 SOUND = r"""
 {%- macro text(content) -%}
   {%- if content is string %}{{ content }}
-  {%- else %}{% for part in content %}{{ part.text }}{% endfor %}{% endif -%}
+  {%- else %}{% for part in content or [] %}{{ part.text }}{% endfor %}{% endif -%}
 {%- endmacro -%}
 {%- if tools %}{{ '<|im_start|>tools: ' + tools | tojson + '<|im_end|>' }}{% endif -%}
 {%- if documents %}{{ '<|im_start|>documents: ' + documents | tojson + '<|im_end|>' }}{% endif -%}

@@ -17,7 +17,7 @@ FORGED = {"forged-control-token", "forged-marker"}
 LOOP, CALLS = "for message in messages", "for call in message.tool_calls"
 REPLY_TEXT, REASONING = "{{- text(message.content) -}}", "if message.reasoning_content"
 ARGUMENTS = "given if given is string else given | tojson"
-PARTS = "{% for part in content %}{{ part.text }}{% endfor %}"
+PARTS = "{% for part in content or [] %}{{ part.text }}{% endfor %}"
 HEADER, OPEN, END = "{{- '<|im_start|>assistant:' -}}", "{%- generation -%}", "{{- '<|eot_id|>' -}}"
 CLOSE, START = "{%- endgeneration -%}", "{%- if tools %}"
 RAISE = "{{ raise_exception('No') }}"
@@ -34,7 +34,7 @@ TEMPLATES = {
     "lost-tool-call": plant(CALLS, "for call in []"),
     "lost-parallel-call": plant(CALLS, "for call in (message.tool_calls or [])[:1]"),
     "lost-text-or-call": plant(CALLS, f"{CALLS} if not message.content"),
-    "garbled-text-parts": plant(PARTS, "{{ content }}"),
+    "garbled-text-parts": plant(PARTS, "{{ content or '' }}"),
     "refused-text-parts": plant(PARTS, "{{ '' + (content or '') }}"),
     "garbled-plain-text": plant("if content is string", "if false"),
     "refused-plain-text": plant("{{ content }}", "{{ content and raise_exception('No') }}"),
@@ -43,7 +43,7 @@ TEMPLATES = {
     "garbled-dict-arguments": plant(ARGUMENTS, "given"),
     "refused-dict-arguments": plant(ARGUMENTS, "'' + given"),
     "refused-null-content": plant(REPLY_TEXT, "{{- text(message.content * 1) -}}"),
-    "garbled-null-content": plant(REPLY_TEXT, "{{- text(message.get('content', 'None')) -}}"),
+    "garbled-null-content": plant(PARTS, PARTS + "{{ '' if content else none }}"),
     "garbled-empty-content": plant(CALLS, f"{CALLS} if message.content != ''"),
     "refused-empty-content": plant(
         REPLY_TEXT, f"{{%- if message.content == '' %}}{RAISE}{{% endif -%}}{REPLY_TEXT}"
