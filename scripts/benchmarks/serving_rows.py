@@ -40,7 +40,7 @@ def race_prompts(bench: Bench) -> Iterator[Race]:
 
 
 def race_growing_chats(bench: Bench) -> Iterator[Race]:
-    chats = bench.repeat(5, lambda: bench.writer.write_chat(exchanges=20))
+    chats = bench.repeat(10, lambda: bench.writer.write_chat(exchanges=20))
     prompts = [chat[:count] for chat in chats for count in range(1, 41)]
     stock = partial(bench.apply, add_generation_prompt=True)
     ours = bench.ours.build_chatml_ids

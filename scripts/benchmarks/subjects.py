@@ -65,7 +65,15 @@ class Subject:
 
     @cached_property
     def stock(self) -> Any:
-        return PreTrainedTokenizerFast.from_pretrained(self.stock_folder)
+        """It has compiled its templates and made its lazy imports, so no row charges it that."""
+        tokenizer = PreTrainedTokenizerFast.from_pretrained(self.stock_folder)
+        if self.tagged_template:
+            chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+            tokenizer.apply_chat_template(chat)
+            tokenizer.apply_chat_template(
+                [chat, chat], chat_template=self.tagged_template, return_assistant_tokens_mask=True
+            )
+        return tokenizer
 
     @cached_property
     def _loaded(self) -> Any:
@@ -91,13 +99,12 @@ class Bench:
     scale: float
     given_chats: list[Chat] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.stock = self.subject.stock  # Loaded now, before any clock runs.
+
     @cached_property
     def ours(self) -> Any:
         return self.subject.open_ours(self.engine)
-
-    @property
-    def stock(self) -> Any:
-        return self.subject.stock
 
     @cached_property
     def peer_engine(self) -> Any:
