@@ -11,8 +11,9 @@ from typing import Any
 
 from .chat_layout import Layout, Loss, Tokens, lay_out
 from .chat_messages import NO_MESSAGE, Conversation, Request, dump_json, name_message
-from .chat_packing import Chat, Program, Selection
-from .chat_probes import THINK_END, Habits
+from .chat_packing import Chat, Program, Selection, fill
+from .chat_placeholders import SHIELD
+from .chat_probes import Habits
 from .chat_rendering import DirectRenderer, Renderer
 from .chat_shields import Shields
 from .chat_spans import Bridges
@@ -22,6 +23,7 @@ from .vocabulary import Vocabulary
 
 CACHE_BYTES = 32 << 20
 MAX_CONSTANTS = 256
+FREQUENT_USES, MAX_COUNTED_TOOLS = 8, 10_000
 _INPUTS = {"messages", "tools", "documents", "add_generation_prompt"}
 _USUAL = {
     train_on: Selection(train_on or "assistant") for train_on in (None, "assistant", "last", "all")
@@ -46,8 +48,9 @@ class Compiler:
         self.shields = Shields(self._tokens.ids, habits.template)
         markers = frozenset(vocabulary.marker_tokens)
         self._dialect = Dialect(habits, self.shields, markers, encode_codes)
-        self._sought = frozenset([THINK_END] if habits.takes_reasoning else [])
+        self._sought = habits.sought
         self._caches: dict[frozenset[str], Cache] = {}  # By the tokens that text may spell.
+        self._tool_uses: dict[int, int] = {}  # By the hash of a list of tools.
         self.options = habits.template.variables - _INPUTS
         vocabulary.check_matching(habits.written_tokens)
 
@@ -55,19 +58,19 @@ class Compiler:
         if not conversation.messages:
             raise ChatError("the conversation is empty; give at least one message", "empty")
         cache = self._caches.get(request.allowed_special) or self._open_cache(request)
-        shape, texts, muted = self._find_shape(conversation, request, cache.constants)
+        seals_tools = conversation.tools is not None and self._seals(conversation.tools, request)
+        shape, texts, muted = self._find_shape(conversation, request, cache.constants, seals_tools)
         program = None if request.direct else cache.programs.get(shape, _UNKNOWN)
         if program is _UNKNOWN or (
             program and program.layout.clock and _is_stale(program, request)
         ):
-            program = self._trace(conversation, request, cache, shape)
+            program = self._trace(conversation, request, cache, shape, seals_tools)
             if cache.constants.sought != self._sought:  # The shape must show what was learnt.
                 self._caches = {}
                 return self.plan(conversation, request)
-        if program and (compared := program.layout.compared):
-            program = (
-                program if len({texts[at].strip() for at in compared}) == len(compared) else None
-            )
+        if program and (program.layout.compared or not program.layout.is_exact):
+            fits = self._fits(program.layout, texts, conversation, request, cache)
+            program = program if fits else None
         if program is None:
             program, texts = self._render_directly(conversation, request, cache)
         selection = (
@@ -86,6 +89,35 @@ class Compiler:
             )
         return Chat(conversation, request, program, texts, edges)
 
+    def _seals(self, tools: str, request: Request) -> bool:
+        """Tools that keep coming are better made part of the shape, and so encoded only once."""
+        if len(self._tool_uses) > MAX_COUNTED_TOOLS:
+            self._tool_uses = {}
+        uses = self._tool_uses[hash(tools)] = self._tool_uses.get(hash(tools), 0) + 1
+        return (
+            uses < FREQUENT_USES and self.habits.only_writes_tools and not request.allowed_special
+        )
+
+    def _fits(
+        self,
+        layout: Layout,
+        texts: list[Any],
+        conversation: Conversation,
+        request: Request,
+        cache: Cache,
+    ) -> bool:
+        """Whether a layout that depends on its texts is right for these."""
+        if layout.is_exact and len({texts[at].strip() for at in layout.compared}) == len(
+            layout.compared
+        ):
+            return True
+        if any(loss.field != "reasoning" for loss in layout.losses):
+            return False
+        renderer = Renderer(self._dialect, cache.constants, conversation, request, "real")
+        renderer.trace.marks_tags = False
+        filled = "".join([fill(part, texts) for part in layout.parts])
+        return renderer.render_whole().replace(SHIELD, "") == filled
+
     def _open_cache(self, request: Request) -> Cache:
         allowed = request.allowed_special
         for token in sorted(allowed - self._tokens.ids.keys()):
@@ -95,7 +127,7 @@ class Compiler:
         return cache
 
     def _find_shape(
-        self, conversation: Conversation, request: Request, constants: Constants
+        self, conversation: Conversation, request: Request, constants: Constants, seals_tools: bool
     ) -> tuple[tuple[Any, ...], list[Any], frozenset[int]]:
         """The shape, the texts that it hides, and the messages that are not to be trained."""
         shape: list[Any] = [request.ending, request.train_on is None, request.mask]
@@ -136,23 +168,27 @@ class Compiler:
             or conversation.documents
             or request.as_sampled
         ):
-            documents = None
-            if conversation.documents is not None:
+            documents, tools = None, conversation.tools
+            if conversation.documents is not None or seals_tools:
                 stand_ins = stand_ins or StandIns(self._dialect, constants, request)
                 stand_ins.texts = texts
                 documents = repr(stand_ins.show_documents(conversation.documents))
-            shape.append(((*self._describe_context(conversation), request.as_sampled, documents),))
+                tools = repr(stand_ins.show_tools(tools, True)) if seals_tools else tools
+            shape.append(((tools, _dump_options(conversation), request.as_sampled, documents),))
         return tuple(shape), texts, muted
 
-    def _describe_context(self, conversation: Conversation) -> tuple[str | None, str]:
-        options = conversation.options
-        return conversation.tools, dump_json(options, "the template's options") if options else ""
-
     def _trace(
-        self, conversation: Conversation, request: Request, cache: Cache, shape: tuple[Any, ...]
+        self,
+        conversation: Conversation,
+        request: Request,
+        cache: Cache,
+        shape: tuple[Any, ...],
+        seals_tools: bool,
     ) -> Program | None:
         self._check_options(conversation)
-        renderer = Renderer(self._dialect, cache.constants, conversation, request)
+        renderer = Renderer(
+            self._dialect, cache.constants, conversation, request, "hidden", seals_tools
+        )
         trace = renderer.trace
         try:
             layout = lay_out(renderer, self._tokens, self._get_bridges(cache, conversation, False))
@@ -160,9 +196,8 @@ class Compiler:
             layout = None
         if trace.new_constants and len(self._sought) < MAX_CONSTANTS:
             self._sought |= trace.new_constants
-        is_exact = trace.is_exact and not trace.new_constants
-        program = Program(layout, self._vocabulary) if layout and is_exact else None
-        size = 1000 + 4 * len(repr(shape)) + (layout.measure() if layout and program else 0)
+        program = Program(layout, self._vocabulary) if layout else None
+        size = 1000 + 4 * len(repr(shape)) + (layout.measure() if layout else 0)
         if cache.size + size > CACHE_BYTES:
             cache.programs, cache.bridges, cache.size = {}, {}, 0
         if size < CACHE_BYTES // 4:
@@ -180,7 +215,7 @@ class Compiler:
         return Program(layout, self._vocabulary), renderer.texts
 
     def _get_bridges(self, cache: Cache, conversation: Conversation, direct: bool) -> Bridges:
-        key = (conversation.tools is None, self._describe_context(conversation)[1], direct)
+        key = (conversation.tools is None, _dump_options(conversation), direct)
         bridges = cache.bridges.setdefault(key, {})
         if len(bridges) > 256 or len(cache.bridges) > 64:
             cache.bridges = {}
@@ -225,6 +260,11 @@ class Compiler:
 
 _UNKNOWN: Any = object()
 _NONE: frozenset[int] = frozenset()
+
+
+def _dump_options(conversation: Conversation) -> str:
+    options = conversation.options
+    return dump_json(options, "the template's options") if options else ""
 
 
 def _is_stale(program: Program, request: Request) -> bool:

@@ -99,11 +99,11 @@ def extend(
     else:
         before = read_conversation(earlier, replace(request, system=None)).messages
     indices = [NO_MESSAGE] * len(before) + list(new.indices)
-    whole = replace(new, messages=before + new.messages, indices=indices)
+    whole = Conversation(before + new.messages, indices, new.tools, new.documents, new.options)
     request = replace(request, mask="sampled", first_new=len(before))
     (row,) = encoder.encode([encoder.plan_checked(whole, request)])
     text_end, turn_end = _find_ends(row, len(before) - 1)
-    following = row.list_ids()[text_end:]
+    following = row.list_ids(text_end)
     closing = turn_end - text_end
     stop = turns.find_stop(ids)
     if stop is None or before[-1]["role"] not in turns.habits.reply_roles:
@@ -172,7 +172,7 @@ def _make_up_history(
         return {"type": "function", "function": function} | ({"id": call_id} if call_id else {})
 
     messages = [question]
-    for number in range(ids.count(turns.ids.get(habits.result_counter or "", -1))):
+    for number in range(ids.count(turns.ids[t]) if (t := habits.result_counter) else 0):
         messages.append({"role": "assistant", "tool_calls": [call(None, f"zq{number:07}")]})
         messages.append({"role": "tool", "content": "Yes", "tool_call_id": f"zq{number:07}"})
     calls = [

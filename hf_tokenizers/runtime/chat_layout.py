@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from .chat_messages import NO_MESSAGE
-from .chat_placeholders import OPENING, PLACEHOLDER, SHIELD, TAG_END, TAG_START, Slot
+from .chat_messages import NO_MESSAGE, dump_json
+from .chat_placeholders import OPENING, PLACEHOLDER, SHIELD, TAG_END, TAG_START, Sealed, Slot
 from .chat_probes import Habits
 from .chat_rendering import Renderer
 from .chat_spans import PLACEHOLDER_SIZE, Bridges, Reader, Span
+from .chat_stand_ins import ASIDES
 from .plain_text import CUT, ESCAPE, ChatError, match_any
 
 _STRAY_MARKS = re.compile(f"[\ud800-\udfff]|{ESCAPE}")
@@ -43,6 +44,7 @@ class Layout:
     replies: list[int]  # The positions of the messages that are replies.
     clock: dict[str, str]  # It holds only while these date formats give these texts,
     compared: list[int]  # and only for a chat in which these texts differ from each other.
+    is_exact: bool  # If not, the template looked at the texts, and another chat may not fit.
 
     def measure(self) -> int:
         """Roughly how many bytes it takes to keep, with its compiled form."""
@@ -85,7 +87,9 @@ def lay_out(renderer: Renderer, tokens: Tokens, bridges: Bridges) -> Layout:
             # The loss is the cause, and makes the better error.
             renderer.trace.is_exact = False
     parts = list(_list_parts(renderer, reader, tokens, sampled))
-    return Layout(parts, losses, replies, renderer.trace.clock, sorted(renderer.trace.compared))
+    trace = renderer.trace
+    is_exact = trace.is_exact and not trace.new_constants
+    return Layout(parts, losses, replies, trace.clock, sorted(trace.compared), is_exact)
 
 
 def _list_parts(
@@ -122,7 +126,7 @@ def _list_parts(
                 in_tags = text == TAG_START
             elif slot := renderer.trace.slots.get(text):
                 origin = renderer.origins[slot.text]
-                is_own = origin.field in ("id", "documents") or origin.message in reader.texts
+                is_own = origin.field in ASIDES or origin.message in reader.texts
                 message = owner if is_own else origin.message
                 yield Part("slot", origin.field, message, is_sampled or in_tags, slot, muted)
 
@@ -181,7 +185,8 @@ def _find_lost_calls(renderer: Renderer, habits: Habits) -> list[Loss]:
     bare: dict[tuple[int, int], str] = {}
     for at, message in enumerate(renderer.messages):
         for number, call in enumerate(message.get("tool_calls", ())):
-            if OPENING not in json.dumps(call["function"]["arguments"], ensure_ascii=False):
+            arguments = call["function"]["arguments"]
+            if not (isinstance(arguments, Sealed) or OPENING in dump_json(arguments, "the call")):
                 bare[at, number] = f"zq{len(bare)}qz"
 
     def rename(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -203,7 +208,7 @@ def _find_lost_calls(renderer: Renderer, habits: Habits) -> list[Loss]:
 
 def _loses_tools(renderer: Renderer, rendered: str) -> bool:
     tools = renderer.variables["tools"]
-    if not tools:
+    if not tools or isinstance(tools[0], Sealed):  # Then its placeholder tells.
         return False
     names = (tool.get("function", tool)["name"].replace(SHIELD, "") for tool in tools)
     plain = rendered.replace(SHIELD, "")

@@ -15,9 +15,12 @@ from .plain_text import MAX_CHARACTERS, REASONING_KEYS, ChatError, check_text, s
 NO_MESSAGE = -1
 MAX_MESSAGES, MAX_TOOLS, MAX_DEPTH, MAX_ROLE_LENGTH = 100_000, 4096, 64, 64
 TRAIN_ON = ("assistant", "last", "all")
-USUAL_ROLES = frozenset(("system", "user", "assistant"))
+USUAL_ROLES = frozenset(("system", "user", "assistant", "tool"))
 SYSTEM_ROLES = ("system", "developer")
 TRAINING_FLAGS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask")
+_ALL_FLAGS = frozenset((*TRAINING_FLAGS, "masked"))  # That is torchtune's, and means the opposite.
+_CALL_KEYS = frozenset(("function", "name", "arguments", "type", "id"))
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 # A key with one of these words changes what a message means, so it must not go unread.
 _WEIGHTY_KEY = re.compile(
     r"(?<![a-z])(loss|train|mask|weight|tool|function|image|img|audio|video|media|attachment"
@@ -145,9 +148,9 @@ def read_message(given: Any, drop: frozenset[str] = frozenset()) -> Message:
     reasonings = [rest.pop(key) for key in REASONING_KEYS if key in rest]
     if (content := rest.pop("content", None)) is not None:
         message["content"] = _read_content(content, message["role"], reasonings, drop)
-    if not all(isinstance(reasoning, str) for reasoning in reasonings):
+    if reasonings and not all(isinstance(reasoning, str) for reasoning in reasonings):
         raise ChatError("`reasoning_content` must be a string, in a reply", "reasoning")
-    if reasoning := "\n\n".join(dict.fromkeys(filter(None, reasonings))):
+    if reasoning := reasonings and "\n\n".join(dict.fromkeys(filter(None, reasonings))):
         message["reasoning_content"] = reasoning
     calls = _read_list(rest.pop("tool_calls", []), "`tool_calls`")
     if older_call := rest.pop("function_call", None):
@@ -172,7 +175,7 @@ def refuse_unread_key(key: str, value: Any, drop: frozenset[str]) -> None:
     is_off = value is False and not re.search("loss|train|mask|weight", words)
     is_weighty = _WEIGHTY_KEY.search(words) and not (is_off or _METADATA_KEY.search(words))
     if isinstance(value, (str, int, float)) and not is_weighty:
-        is_weighty = _WEIGHTY_PAIR.fullmatch(f"{words}={value!s:.40}".lower())
+        is_weighty = bool(_WEIGHTY_PAIR.fullmatch(f"{words}={value!s:.40}".lower()))
     if is_weighty and not (is_empty or key in drop):
         raise ChatError(
             f"it has `{key:.60}`, which neither this tokenizer nor its template reads; remove it, "
@@ -182,6 +185,8 @@ def refuse_unread_key(key: str, value: Any, drop: frozenset[str]) -> None:
 
 
 def _read_role(role: Any) -> str:
+    if type(role) is str and role in USUAL_ROLES:
+        return role
     if not isinstance(role, str):
         raise ChatError(f"`role` must be a string, not {type(role).__name__}", "bad role")
     if role != role.strip() or not re.fullmatch(rf"[^<\[\n]{{1,{MAX_ROLE_LENGTH}}}", role):
@@ -233,11 +238,10 @@ def _is_part(value: Any) -> bool:
 
 def _pop_training_flags(values: dict[str, Any]) -> bool:
     trained = True
-    for key in (*TRAINING_FLAGS, "masked"):  # The last is torchtune's, and means the opposite.
-        if key in values:
-            if hasattr(flag := values.pop(key), "__len__") or flag not in (0, 1):
-                raise ChatError(f"`{key}` must be 0 or 1, or false or true, not {flag!r:.40}")
-            trained = trained and bool(flag) != (key == "masked")
+    for key in _ALL_FLAGS.intersection(values):
+        if hasattr(flag := values.pop(key), "__len__") or flag not in (0, 1):
+            raise ChatError(f"`{key}` must be 0 or 1, or false or true, not {flag!r:.40}")
+        trained = trained and bool(flag) != (key == "masked")
     return trained
 
 
@@ -248,7 +252,7 @@ def _read_call(given: Any, number: int, drop: frozenset[str]) -> ToolCall:
     if not (isinstance(name := function.get("name"), str) and name.strip()):
         raise ChatError(f"{what} has no `name`", "bad tool call")
     for values in (call, function):
-        for key in values.keys() - {"function", "name", "arguments", "type", "id"}:
+        for key in () if _CALL_KEYS.issuperset(values) else values.keys() - _CALL_KEYS:
             if values[key] is not None and not (key in TRAINING_FLAGS and values[key] == 1):
                 refuse_unread_key(str(key), values[key], drop)
     arguments = function.get("arguments", function.get("parameters"))
@@ -257,15 +261,21 @@ def _read_call(given: Any, number: int, drop: frozenset[str]) -> ToolCall:
             raise ChatError(f"{what} has {key!r:.40}, but no `arguments`", "bad tool call")
     if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
         arguments = {}
-    what = f"the arguments of {what}"
-    arguments = _read_object(
-        arguments if type(arguments) is str else dump_json(arguments, what), what
-    )
+    if not _is_flat(arguments):  # A round trip through JSON leaves only JSON's own types.
+        what = f"the arguments of {what}"
+        text = arguments if type(arguments) is str else dump_json(arguments, what)
+        arguments = _read_object(text, what)
     read: ToolCall = {"type": "function"}
     if call.get("id") is not None:
         read["id"] = str(call["id"])
     read["function"] = {"name": str.__str__(name), "arguments": dict(arguments)}
     return read
+
+
+def _is_flat(value: Any) -> bool:
+    if type(value) is not dict:
+        return False
+    return {str}.issuperset(map(type, value)) and _SCALARS.issuperset(map(type, value.values()))
 
 
 def dump_tools(tools: Any) -> str | None:
@@ -282,12 +292,15 @@ def read_tools(text: str) -> list[dict[str, Any]]:
         if not (isinstance(schema, dict) and isinstance(schema.get("name"), str)):
             problem = f"tool {number} must be a Python function, or a JSON schema with a `name`"
             raise ChatError(problem, "bad tool")
-    return read_data(tools, "`tools`")
+    return _check_data(tools, "`tools`")
 
 
 def read_data(value: Any, what: str) -> Any:
     """A checked copy made of JSON's types alone, which is all that a template is ever given."""
-    plain = _parse_json(dump_json(value, what), what)
+    return _check_data(_parse_json(dump_json(value, what), what), what)
+
+
+def _check_data(plain: Any, what: str) -> Any:
     try:
         if _check_value(plain) > MAX_CHARACTERS:
             raise size_error("it")
@@ -342,6 +355,8 @@ def _parse_json(text: str, what: str) -> Any:
 
 
 def _read_object(value: Any, what: str) -> Mapping[str, Any]:
+    if type(value) is dict:
+        return value
     value = _parse_json(value, what) if isinstance(value, str) else value
     if (values := _view_fields(value)) is None:
         raise ChatError(f"{what} must be an object, not {type(value).__name__}")
@@ -353,7 +368,9 @@ def _read_list(value: Any, what: str) -> list[Any]:
 
 
 def as_list(items: Any, what: str = "a conversation") -> list[Any]:
-    if isinstance(items, (str, bytes, Mapping)) or not isinstance(items, Iterable):
+    if type(items) is not list and (
+        isinstance(items, (str, bytes, Mapping)) or not isinstance(items, Iterable)
+    ):
         raise ChatError(f"{what} must be a list, not {type(items).__name__}")
     return list(items)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Call(NamedTuple):
     """The text of one tokenizer call: `before + edit(texts[key]) + after`."""
 
     before: str
-    key: Any  # An index, or a slice where the call has several slots.
+    key: Any  # An index, or None where `edit` takes all the texts.
     edit: Callable[[Any], str] | None
     after: str
 
@@ -64,13 +65,13 @@ class Program:
         # For each part: its piece, the offset there, and the first part of its tokenizer call.
         self._homes: list[tuple[int, int, int]] = []
         self._edges: dict[Selection, list[Place]] = {}
-        runs = list(self._list_runs())
-        fixed = [self._join(r, ()) for r in runs if self._is_fixed(r)]
-        encoded = iter(vocabulary.text_encoder.encode_cached(fixed))
+        held, parts, runs = bytearray(), layout.parts, list(self._list_runs())
+        is_slot = [part.slot is not None for part in parts]
+        fixed = {r: self._join(r, ()) for r in runs if r and True not in is_slot[r.start : r.stop]}
+        encoded = iter(vocabulary.text_encoder.encode_cached(list(fixed.values())))
         self.pieces: list[bytes] = []
-        held, parts = bytearray(), layout.parts
         for run in runs:
-            if self._is_fixed(run):
+            if run in fixed:
                 self._homes += [(len(self.pieces), len(held), run.start)] * len(run)
                 held += next(encoded)
             elif run:
@@ -89,9 +90,6 @@ class Program:
         ends = [at for at, part in enumerate(parts) if part.kind in ("token", "cut")]
         return (range(start + 1, stop) for start, stop in pairwise([-1, *ends, len(parts)]))
 
-    def _is_fixed(self, run: range) -> bool:
-        return bool(run) and not any(part.slot for part in self.layout.parts[run.start : run.stop])
-
     def _compile_call(self, run: range) -> Call:
         parts = self.layout.parts[run.start : run.stop]
         slots = {at: part.slot for at, part in enumerate(parts) if part.slot}
@@ -99,15 +97,22 @@ class Program:
         if parts[at].text == "codes":
             self.codes.append((len(self.calls), slot.text))
             return Call("", slot.text, lambda _: "", "")
-        if others or self._vocabulary.adjusts_calls:
-            first, last = min(s.text for s in slots.values()), max(s.text for s in slots.values())
-            return Call("", slice(first, last + 1), partial(self._join, run, first=first), "")
-        before, after = ("".join([p.text for p in some]) for some in (parts[:at], parts[at + 1 :]))
-        return Call(before, slot.text, _compile_edits(slot.edits), after)
+        if self._vocabulary.adjusts_calls:
+            return Call("", None, partial(self._join, run), "")
+        literals = [""]  # The template's text before, between and after the slots.
+        for part in parts:
+            literals[-1:] = [literals[-1], ""] if part.slot else [literals[-1] + part.text]
+        calls = [
+            Call("", slot.text, _compile_edits(slot.edits), after)
+            for slot, after in zip(slots.values(), literals[1:], strict=True)
+        ]
+        if not others:
+            return Call(literals[0], *calls[0][1:])
+        return Call(literals[0], None, partial(_fill_several, calls), "")
 
-    def _join(self, run: range, texts: Sequence[Any], first: int = 0) -> str:
+    def _join(self, run: range, texts: Sequence[Any]) -> str:
         parts, vocabulary = self.layout.parts, self._vocabulary
-        text = "".join([fill(part, texts, first) for part in parts[run.start : run.stop]])
+        text = "".join([fill(part, texts) for part in parts[run.start : run.stop]])
         if vocabulary.adjusts_calls:  # As it would be if the whole chat were encoded in one call.
             if run.start and parts[run.start - 1].text in vocabulary.strips_right:
                 text = text.lstrip(_WHITESPACE)
@@ -176,10 +181,14 @@ class Program:
         return count * ID_SIZE
 
 
-def fill(part: Part, texts: Sequence[Any], first: int = 0) -> str:
+def _fill_several(calls: list[Call], texts: Sequence[Any]) -> str:
+    return "".join([(edit(texts[k]) if edit else texts[k]) + after for _, k, edit, after in calls])
+
+
+def fill(part: Part, texts: Sequence[Any]) -> str:
     if part.slot is None:
         return part.text
-    text, edit = texts[part.slot.text - first], _compile_edits(part.slot.edits)
+    text, edit = texts[part.slot.text], _compile_edits(part.slot.edits)
     return edit(text) if edit else text
 
 
@@ -188,15 +197,23 @@ def _compile_edits(edits: tuple[Edit, ...]) -> Callable[[str], str] | None:
     if set(edits) == {Edit("lstrip"), Edit("rstrip")}:
         return str.strip
 
-    def apply(text: str) -> str:
-        for action, characters in edits:
-            if "json" in action:
-                text = json.dumps(text, ensure_ascii=action == "ascii json")[1:-1]
-            else:
-                text = getattr(text, action)(characters)
+    steps = list(map(_compile_edit, edits))
+
+    def apply(text: Any) -> str:
+        for step in steps:
+            text = step(text)
         return text
 
-    return apply if edits else None
+    return apply if steps[1:] else next(iter(steps), None)
+
+
+def _compile_edit(edit: Edit) -> Callable[[Any], str]:
+    if edit.action == "dump":
+        return json.JSONEncoder(**{"ensure_ascii": False} | json.loads(edit.argument or "")).encode
+    if "json" in edit.action:
+        quote = json.JSONEncoder(ensure_ascii=edit.action == "ascii json").encode
+        return lambda text: quote(text)[1:-1]
+    return methodcaller(edit.action, edit.argument)
 
 
 @dataclass(slots=True)
@@ -223,8 +240,8 @@ class Row:
     def __len__(self) -> int:
         return len(self.packed) // ID_SIZE
 
-    def list_ids(self) -> list[int]:
-        return unpack(self.packed)
+    def list_ids(self, start: int = 0) -> list[int]:
+        return unpack(self.packed[start * ID_SIZE :])
 
     def locate(self, places: list[Place]) -> list[int]:
         positions = self.chat.program.locate(places, self.pieces, self.chat.texts)
@@ -264,7 +281,7 @@ class Row:
 
 def _list_calls(chats: Sequence[Chat]) -> list[str]:
     return [
-        before + (edit(texts[key]) if edit else texts[key]) + after
+        f"{before}{edit(texts if key is None else texts[key]) if edit else texts[key]}{after}"
         for chat in chats
         for texts in (chat.texts,)
         for before, key, edit, after in chat.program.calls

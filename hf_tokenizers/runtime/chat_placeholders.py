@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 OPENING = "\ud800"
@@ -25,8 +27,8 @@ _NUMBER = re.compile(rf"{_DIGITS}(\d{{7}})(?:4711|\.25)")
 class Edit(NamedTuple):
     """Something that the template did to a placeholder, and that is done to the real text."""
 
-    action: Literal["lstrip", "rstrip", "json", "ascii json"]
-    characters: str | None = None
+    action: Literal["lstrip", "rstrip", "json", "ascii json", "dump"]
+    argument: str | None = None  # The characters to strip, or the options of a dump, as JSON.
 
 
 class Slot(NamedTuple):
@@ -34,6 +36,36 @@ class Slot(NamedTuple):
     edits: tuple[Edit, ...] = ()
 
 
+class Sealed(Mapping[str, Any]):
+    """Stands for a whole object, such as a call's arguments, that the template only writes as JSON.
+    Objects with any keys then share one shape."""
+
+    def __init__(self, placeholder: str) -> None:
+        self._placeholder = placeholder
+
+    def _open(self) -> dict[str, Any]:
+        if trace := CURRENT_TRACE.get(None):
+            trace.is_exact = False
+        return {}
+
+    def __getitem__(self, key: str) -> Any:
+        return self._open()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._open())
+
+    def __len__(self) -> int:
+        return len(self._open())
+
+    def __bool__(self) -> bool:
+        return True  # An empty object is never sealed.
+
+    def __repr__(self) -> str:
+        self._open()
+        return OPENING
+
+
+@lru_cache(maxsize=4096)
 def spell(number: int) -> str:
     return f"\ud800{chr(0xD801 + number // 1020)}{chr(0xD801 + number % 1020)}"
 
@@ -50,6 +82,8 @@ def holds_placeholder(value: Any) -> bool:
         return abs(value) > 1e12 and _DIGITS in str(value)
     if isinstance(value, dict):
         value = value.items()
+    elif isinstance(value, Sealed):
+        return True
     return isinstance(value, Collection) and not isinstance(value, range) and _any_holds(value)
 
 
@@ -83,14 +117,14 @@ class Trace:
         slot = self.slots.get(placeholder)
         if slot is None or len(self.slots) >= MAX_PLACEHOLDERS:
             self.is_exact = False
-        if (
-            slot is None
-            or not self.is_exact
-            or (edit in slot.edits[-1:] and "strip" in edit.action)
-        ):
+            return placeholder
+        if edit in slot.edits[-1:] and "strip" in edit.action:
             return placeholder
         self.slots[edited := spell(len(self.slots))] = Slot(slot.text, (*slot.edits, edit))
         return edited
+
+    def dump(self, sealed: Sealed, options: str) -> str:
+        return self.edit(sealed._placeholder, Edit("dump", options))
 
     def strip(self, stripped: str, method: str, characters: str | None = None) -> str:
         """A placeholder's text is never blank, so stripping whitespace ends inside it."""
@@ -183,6 +217,7 @@ class Trace:
         return result
 
 
+CURRENT_TRACE: ContextVar[Trace] = ContextVar("trace")
 # Methods that only look for their first argument, with the most arguments for which that is so.
 _SEARCHES = {"replace": 3, "split": 2, "rsplit": 2} | dict.fromkeys(
     ("startswith", "endswith", "partition", "rpartition", "removeprefix", "removesuffix", "count"),

@@ -11,7 +11,7 @@ from itertools import product
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from .chat_placeholders import Trace
+from .chat_placeholders import Sealed, Trace, spell
 from .chat_sandbox import ChatTemplate
 from .plain_text import ChatError, match_any
 
@@ -177,6 +177,41 @@ class Habits:
             if empty.startswith(absent) and self.find_tokens(empty[len(absent) :]):
                 return form._replace(content="")
         return form
+
+    def _watch(self, messages: list[Probe], tools: Any) -> Trace:
+        """Trace a chat that holds the first three placeholders."""
+        trace = Trace(datetime.now(), 3, ())
+        variables = {"messages": messages, "add_generation_prompt": True, "documents": None}
+        try:
+            self.template.render({**self.special_tokens, **variables, "tools": tools}, trace)
+        except ChatError:
+            trace.is_exact = False
+        return trace
+
+    @cached_property
+    def sought(self) -> frozenset[str]:
+        """What it looks for in the texts of an ordinary chat. More is learnt from real ones."""
+        roles = ("user", "assistant", "user")
+        chat = [self.say(role, spell(number)) for number, role in enumerate(roles)]
+        return frozenset(
+            self._watch(chat, None).new_constants | ({THINK_END} if self.takes_reasoning else set())
+        )
+
+    @cached_property
+    def only_writes_tools(self) -> bool:
+        """Whether it at most writes each tool as JSON, without looking inside."""
+        return self._watch([self.say("user", FIRST)], [Sealed(spell(0))]).is_exact
+
+    @cached_property
+    def only_writes_calls(self) -> bool:
+        """Whether it writes a call's name and its arguments as JSON, without looking at them."""
+        if self.call_form is None:
+            return False
+        exchange = self._list_exchange(self.call_form)
+        arguments = spell(1) if self.call_form.as_json else Sealed(spell(1))
+        exchange[1]["tool_calls"][0]["function"] = {"name": spell(0), "arguments": arguments}
+        trace = self._watch(exchange, self.probe_tools)
+        return trace.is_exact and NAME not in trace.new_constants
 
     @cached_property
     def takes_empty_text_with_calls(self) -> bool:

@@ -33,6 +33,7 @@ class Renderer:
         conversation: Conversation,
         request: Request,
         mode: Literal["hidden", "real", "bracketed"] = "hidden",
+        seals_tools: bool = False,
     ) -> None:
         self.dialect, self.conversation, self.request = dialect, conversation, request
         self.habits = habits = dialect.habits
@@ -42,7 +43,7 @@ class Renderer:
             **habits.special_tokens,
             **stand_ins.show_options(conversation.options),
             "documents": stand_ins.show_documents(conversation.documents),
-            "tools": stand_ins.show_tools(conversation.tools),
+            "tools": stand_ins.show_tools(conversation.tools, seals_tools),
         }
         self.texts, self.origins = stand_ins.texts, stand_ins.origins
         sought = constants.sought if mode == "hidden" else None

@@ -6,7 +6,6 @@ import json
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextvars import ContextVar
 from functools import lru_cache, partial, wraps
 from types import BuiltinMethodType
 from typing import Any
@@ -19,18 +18,23 @@ from jinja2.visitor import NodeTransformer
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from .chat_placeholders import (
+    CURRENT_TRACE,
+    MAX_PLACEHOLDERS,
     OPENING,
     PLACEHOLDER,
     TAG_END,
     TAG_START,
     Edit,
+    Sealed,
     Trace,
     holds_placeholder,
 )
 from .plain_text import ChatError
 
-_TRACE: ContextVar[Trace] = ContextVar("trace")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_HARMLESS: set[tuple[type, str]]
+_HARMLESS = {(LoopContext, name) for name in ("first", "last", "index", "index0")}
+_HARMLESS |= {(str, name) for name in ("split", "strip", "lstrip", "rstrip", "startswith")}
 # These filters move the items of a list about without reading them. So do the tests below.
 _ARRANGING = {"list", "first", "last", "reverse", "join", "items", "length", "count"}
 _ARRANGING |= {"map", "select", "reject", "selectattr", "rejectattr"}
@@ -66,7 +70,7 @@ class ChatTemplate:
             raise ValueError(f"the chat template does not compile{line}: {error}") from None
 
     def render(self, variables: Mapping[str, Any], trace: Trace) -> str:
-        previous = _TRACE.set(trace)
+        previous = CURRENT_TRACE.set(trace)
         try:
             rendered = self._compiled.render(variables)
         except Exception as error:  # A template can raise anything.
@@ -75,7 +79,7 @@ class ChatTemplate:
             printable = re.sub("[\ud800-\udfff]", "", reason[:500])
             raise ChatError(f"the chat template {printable}", "refused by the template") from None
         finally:
-            _TRACE.reset(previous)
+            CURRENT_TRACE.reset(previous)
         if trace.watching and "\\ud800" in rendered:  # It printed a list or a dict.
             trace.is_exact = False
         return trace.replace_numbers(rendered)
@@ -111,7 +115,7 @@ class _GenerationTags(Extension):
         return nodes.CallBlock(self.call_method("_mark"), [], [], body).set_lineno(line)
 
     def _mark(self, caller: Callable[[], str]) -> str:
-        return TAG_START + caller() + TAG_END if _TRACE.get().marks_tags else caller()
+        return TAG_START + caller() + TAG_END if CURRENT_TRACE.get().marks_tags else caller()
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -132,8 +136,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self._safe_attributes: dict[tuple[type, str], bool] = {}
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:  # The same result, but faster.
+        # The first two cases give what the sandbox would, but sooner.
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if (type(obj), attribute) in _HARMLESS:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
@@ -144,21 +151,24 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return safe
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        if type(argument) is not str:
-            _TRACE.get().give_up_on(argument, obj if isinstance(obj, str) else None)
-        elif OPENING in argument:
-            _TRACE.get().give_up_on(argument)
+        if type(argument) is str and argument.isascii():
+            if type(obj) is dict and argument in obj:
+                return obj[argument]
+        elif not (type(obj) is list and type(argument) is int and -len(obj) <= argument < len(obj)):
+            CURRENT_TRACE.get().give_up_on(argument, obj if isinstance(obj, str) else None)
         return super().getitem(obj, argument)
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if operator != "+":
-            _TRACE.get().give_up_on(left, right)
+        if type(left) is type(right) is int and abs(left) + abs(right) < MAX_PLACEHOLDERS:
+            pass  # Arithmetic on an index.
+        elif operator != "+":
+            CURRENT_TRACE.get().give_up_on(left, right)
         elif hasattr(type(left), "__html__") or hasattr(type(right), "__html__"):
-            _TRACE.get().give_up_on(right if hasattr(left, "__html__") else left)
+            CURRENT_TRACE.get().give_up_on(right if hasattr(left, "__html__") else left)
         return self.binop_table[operator](left, right)
 
     def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        trace, call = _TRACE.get(), partial(super().call, context, function, *args, **kwargs)
+        trace, call = CURRENT_TRACE.get(), partial(super().call, context, function, *args, **kwargs)
         if not trace.watching or isinstance(function, (Macro, LoopContext)):
             return call()
         named = [value for name, value in kwargs.items() if not name.startswith("_")]
@@ -226,7 +236,7 @@ def _compare(left: Any, name: str, right: Any) -> Any:
     result = _OPERATORS[name](left, right)
     if type(left) is type(right) is str and left.isalpha() and right.isalpha():
         return result  # Most comparisons are of a role.
-    if (trace := _TRACE.get()).watching:
+    if (trace := CURRENT_TRACE.get()).watching:
         if name in ("eq", "ne"):
             trace.compare(left, right)
         elif name in ("in", "notin"):
@@ -238,12 +248,12 @@ def _compare(left: Any, name: str, right: Any) -> Any:
 
 def _use_whole(value: Any, deeply: bool = False) -> Any:
     if deeply or isinstance(value, str):
-        _TRACE.get().give_up_on(value)
+        CURRENT_TRACE.get().give_up_on(value)
     return value
 
 
 def _read_clock(date_format: str) -> str:
-    trace = _TRACE.get()
+    trace = CURRENT_TRACE.get()
     trace.clock[date_format] = text = trace.now.strftime(date_format)
     return text
 
@@ -255,7 +265,11 @@ def _watch_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]
 
     @wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        trace, (value, *arguments) = _TRACE.get(), (*args[skipped:], *kwargs.values())
+        trace, (value, *arguments) = CURRENT_TRACE.get(), (*args[skipped:], *kwargs.values())
+        if name == "tojson" and type(value) is Sealed and len(args) == 1:
+            function({}, **kwargs)  # It refuses options that it does not know.
+            trace.give_up_on(*arguments)
+            return trace.dump(value, json.dumps(kwargs) if kwargs else "{}")
         result = function(*args, **kwargs)
         if name == "tojson":
             is_ascii = args[1] if args[1:] else kwargs.get("ensure_ascii")
@@ -285,7 +299,7 @@ def _watch_test(name: str, test: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(test)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        if (trace := _TRACE.get()).watching:
+        if (trace := CURRENT_TRACE.get()).watching:
             if name in _EQUALITIES and len(args) == 2:
                 trace.compare(*args)
             elif name == "in" and len(args) == 2:

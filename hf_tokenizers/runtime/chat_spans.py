@@ -11,6 +11,7 @@ from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, name_message
 from .chat_placeholders import PLACEHOLDER
 from .chat_probes import ANSWER, FIRST, SECOND, ReplyEnd
 from .chat_rendering import Renderer
+from .chat_stand_ins import ASIDES
 from .plain_text import ChatError
 
 PLACEHOLDER_SIZE = 3
@@ -40,13 +41,14 @@ class Reader:
         self.rendered = rendered
         self.places = list(renderer.locate(rendered))
         self.texts = self._find_texts(self.places)
+        self._bridges: Bridges = {}  # Also those that hold for this chat alone.
 
     def _find_texts(self, places: list[tuple[int, int]]) -> dict[int, Span]:
         """From each message's first text to its last, for the messages that stand in order."""
         found: dict[int, Span] = {}
         for position, text in places:
             origin = self._renderer.origins[text]
-            if origin.field not in ("id", "documents") and not origin.is_number:
+            if origin.field not in ASIDES and not origin.is_number:
                 start = found[origin.message].start if origin.message in found else position
                 found[origin.message] = Span(start, position + PLACEHOLDER_SIZE)
         in_order: dict[int, Span] = {}
@@ -80,9 +82,9 @@ class Reader:
         shown = self._renderer.messages
         # Most generation prompts depend on no more than the first and the latest message.
         key = PLACEHOLDER.sub("\ud800", _describe([*shown[: min(at, 1)], *shown[at - 1 : at]]))
-        if self._habits.numbers_turns or (bridge := bridges.get(key)) is None:
+        if self._habits.numbers_turns or not (bridge := bridges.get(key) or self._bridges.get(key)):
             try:
-                bridge = self._render_bridge(at)
+                bridge = self._bridges[key] = self._render_bridge(at)
             except ChatError:
                 # A chat may open with a reply, which has no prompt.
                 if not at and at in self.texts:
@@ -172,7 +174,7 @@ class Reader:
         # Where the reply goes on past its last text, an earlier part of it may have an end too.
         calls = message.get("tool_calls")
         ends_with_text = "\ud800" in _describe(
-            calls[-1]["function"] if calls else message.get("content")
+            calls[-1]["function"]["arguments"] if calls else message.get("content")
         )
         is_followed = at + 1 in self.texts or at + 1 == len(self._messages)
         return ends[-1] if is_followed and at in self.texts and not ends_with_text else ends[0]

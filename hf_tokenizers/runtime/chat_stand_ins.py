@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from .chat_messages import (
+    NO_MESSAGE,
     SYSTEM_ROLES,
     Message,
     Request,
     ToolCall,
+    dump_json,
     read_data,
     read_tools,
     refuse_unread_key,
 )
-from .chat_placeholders import MAX_PLACEHOLDERS, SHIELD, spell, spell_number
+from .chat_placeholders import MAX_PLACEHOLDERS, SHIELD, Sealed, spell, spell_number
 from .chat_probes import ABSENT, THINK_END, CallForm, Habits
 from .chat_shields import Marked, Shields
 from .plain_text import ChatError, match_any, size_error
 
 Field = Literal[
-    "system", "content", "reasoning", "tool_calls", "tool_results", "documents", "id", "codes"
+    "system",
+    "content",
+    "reasoning",
+    "tool_calls",
+    "tool_results",
+    "documents",
+    "tools",
+    "id",
+    "codes",
 ]
+# These do not show where a message lies. A call's name counts as an id: its result may repeat it.
+ASIDES = ("documents", "tools", "id")
 _OUR_KEYS = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "weight"}
 KNOWN_ROLES = {*SYSTEM_ROLES, "user", "assistant", "model", "tool", "observation", "ipython"}
 _INLINE_REASONING = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.DOTALL)
@@ -62,7 +73,10 @@ class Constants:
         self._search = re.compile(exact or match_any(())).search
 
     def occur_in(self, text: str) -> bool:
-        return any(initial in text for initial in self.initials) and bool(self._search(text))
+        for initial in self.initials:  # Far quicker than the search, which few texts need.
+            if initial in text:
+                return bool(self._search(text))
+        return False
 
 
 class StandIns:
@@ -79,7 +93,8 @@ class StandIns:
         self._habits, self._shields, self._markers, self._encode_codes = dialect
         self._constants, self._request, self._mode = constants, request, mode
         self._allowed = request.allowed_special
-        self.texts: list[Any] = []  # Strings, and the packed ids of audio codes.
+        self._may_seal = mode == "hidden" and not self._allowed
+        self.texts: list[Any] = []  # Strings, sealed objects, and the packed ids of audio codes.
         self.origins: list[Origin] = []
         self.latest = ""  # The newest placeholder.
         self._ids: dict[str, str] = {}
@@ -127,7 +142,7 @@ class StandIns:
                 refuse_unread_key(str(key), value, self._request.drop)
         return shown
 
-    def show_tools(self, text: str | None) -> list[Any] | None:
+    def show_tools(self, text: str | None, sealed: bool = False) -> list[Any] | None:
         if text is None:
             return None
         tools = read_tools(text)
@@ -141,6 +156,8 @@ class StandIns:
                 continue
             is_bare = self._habits.tool_forms == (False, True)
             tools[at] = schema if is_bare else {"type": "function", "function": schema}
+        if sealed and self._may_seal:
+            return [Sealed(self._hide(tool, Origin(NO_MESSAGE, "tools"))) for tool in tools]
         return self._show_data(tools)
 
     def show_documents(self, given: Any) -> list[Any] | None:
@@ -188,7 +205,7 @@ class StandIns:
         if isinstance(content, dict):
             if self._habits.takes_object_results:
                 return self._show_value(content, origin)
-            content = json.dumps(content, ensure_ascii=False)
+            content = dump_json(content, "the result")
         if isinstance(content, list):
             if not takes_parts and all(part.keys() == {"type", "text"} for part in content):
                 content = "".join(part["text"] for part in content)
@@ -237,12 +254,17 @@ class StandIns:
         if call_id is not None and self._habits.reads_call_ids:
             shown["id"] = self._show_id(call_id, at)
         origin = Origin(at, "tool_calls")
+        seals = self._may_seal and self._habits.only_writes_calls
+        name = function["name"]
+        name = self._show_text(name, Origin(at, "id"), ()) if seals else self._show_data(name)
+        arguments: Any = function["arguments"]
         if form.as_json:
-            text = json.dumps(function["arguments"], ensure_ascii=False)
-            arguments = self._show_text(text, origin, self._allowed)
+            arguments = self._show_text(dump_json(arguments, "the call"), origin, self._allowed)
+        elif seals and arguments:
+            arguments = Sealed(self._hide(arguments, origin))
         else:
-            arguments = self._show_value(function["arguments"], origin)
-        shown["function"] = {"name": self._show_data(function["name"]), "arguments": arguments}
+            arguments = self._show_value(arguments, origin)
+        shown["function"] = {"name": name, "arguments": arguments}
         return shown
 
     def _link_result(self, result: Message, shown: dict[str, Any], at: int) -> None:
@@ -308,7 +330,7 @@ class StandIns:
             pieces[at] = before + core + after
         return "".join(pieces) if self._mode == "hidden" else Marked("".join(pieces))
 
-    def _hide(self, text: str | bytes, origin: Origin) -> str:
+    def _hide(self, text: Any, origin: Origin) -> str:
         if len(self.texts) >= MAX_PLACEHOLDERS // 2:
             raise size_error("the conversation", MAX_PLACEHOLDERS // 4, "separate texts")
         self.texts.append(text)

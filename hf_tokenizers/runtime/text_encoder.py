@@ -26,6 +26,7 @@ CACHE_BYTES = 32 << 20
 ENGINES = ("auto", "reference", "fastokens")
 # Starting fastokens takes about as long as the reference engine needs for this much text.
 PAYBACK_CHARACTERS_PER_PIECE = 24
+PATIENCE = 4
 PROBE = (
     "",
     " ",
@@ -65,7 +66,7 @@ class TextEncoder:
             raise ValueError(f"HF_TOKENIZERS_ENGINE is {choice!r}; use {', '.join(ENGINES)}")
         self.reference = self._engine = reference
         self._start = None if choice == "reference" else start_accelerator
-        self._until_payback = payback
+        self._payback, self._seen = payback, 0
         self._cache: dict[str, bytes] = {}
         self._cached_bytes = 0
         # Never waited for: a thread that finds one taken goes on without, and a fork cannot hang.
@@ -87,9 +88,11 @@ class TextEncoder:
         return None
 
     def expect(self, characters: int) -> None:
-        """Count text seen or on its way, and start fastokens once that will pay."""
-        self._until_payback -= characters
-        if self._start and self._until_payback <= 0 and self._starting.acquire(blocking=False):
+        """Count text that is on its way, and start fastokens if that text pays for it, or if so
+        much came before that the start is a small share of the time spent."""
+        self._seen += characters
+        pays = characters >= self._payback or self._seen >= PATIENCE * self._payback
+        if self._start and pays and self._starting.acquire(blocking=False):
             self.accelerate()
 
     def encode(self, texts: list[str]) -> list[bytes]:
@@ -176,7 +179,7 @@ def open_text_encoder(
 
     def encode(texts: list[str]) -> list[bytes]:
         # A batch of one does not wake the thread pool. An `Encoding` is large, so keep few alive.
-        step = 1 if sum(map(len, texts)) < 1000 else 1024
+        step = 1 if sum(map(len, texts)) < 20_000 else 1024
         return [
             pack(encoding.ids)
             for start in range(0, len(texts), step)

@@ -17,6 +17,7 @@ from tests.templates.chats import (
     PLAIN,
     TIDE,
     TOOLS,
+    WITH_TOOLS,
     call,
     calling,
     make_chats,
@@ -36,6 +37,7 @@ TWO_THOUGHTS = [
 ]
 SIMPLE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
 SIMPLE += "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+SPLIT_CALL = "call.function.name + call.function.arguments | tojson(indent=1)"
 
 
 @pytest.fixture
@@ -350,6 +352,34 @@ def test_a_chat_of_a_known_shape_runs_no_jinja(load_template, monkeypatch):
     ids = ours.encode_chat(other, tools=TOOLS)["input_ids"]
     monkeypatch.undo()
     assert ids == stock.encode(other, tools=TOOLS)
+
+
+def test_calls_and_tools_that_are_only_written_share_a_shape(load_template, monkeypatch):
+    ours, stock = load_template(read_own("agent").replace("call.function | tojson", SPLIT_CALL))
+    ours.encode_chat(TIDE, tools=TOOLS[:1])
+    monkeypatch.setattr("jinja2.Template.render", None)
+    other = [TIDE[0], calling(call(name="get_time", zones=[1, {"<think>": None}])), *TIDE[2:]]
+    ids = ours.encode_chat(other, tools=TOOLS[1:])["input_ids"]
+    monkeypatch.undo()
+    assert stock.decode(ids) == stock.render(other, tools=TOOLS[1:])
+    assert stock.backend.token_to_id("<think>") not in ids
+    for _ in range(2 * chat_compiler.FREQUENT_USES):  # From some point on, they are not hidden.
+        assert ours.encode_chat(TIDE, tools=TOOLS)["input_ids"] == stock.encode(TIDE, tools=TOOLS)
+
+
+def test_a_template_that_only_sometimes_looks_into_a_call(load_template):
+    look = "(call.function.arguments.port if loop.index > 1 else '') ~ "
+    ours, stock = load_template(
+        read_own("agent").replace("call.function | tojson", f"({look}{SPLIT_CALL})")
+    )
+    for messages in WITH_TOOLS:
+        assert ours.encode_chat(messages)["input_ids"] == stock.encode(messages)
+
+
+def test_a_layout_that_depends_on_its_texts_is_checked_for_each_chat(load_template):
+    ours, stock = load_template("{{ 'Loud' if messages[0].content is upper }}" + SIMPLE)
+    for text in ("hi", "HI", "ho", "HO"):
+        assert ours.build_chatml_ids([user(text)]) == stock.encode([user(text)], True)
 
 
 def test_kept_layouts_are_bounded(load_template, monkeypatch):
