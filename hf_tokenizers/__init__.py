@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .runtime.reply_format import ReplyFormat as _ReplyFormat
+
 if TYPE_CHECKING:
     from .inspection import inspect_chat as inspect_chat
     from .loading import load as load
@@ -39,3 +41,13 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+
+
+def _derive_reply_format(*arguments: Any) -> _ReplyFormat:
+    from .assembly.reply_description import derive_reply_format
+
+    return derive_reply_format(*arguments)
+
+
+# The code that repos carry stays small: only the installed classes can work a description out.
+_ReplyFormat.derive = _derive_reply_format

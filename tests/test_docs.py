@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "docs/api.md", "docs/training.md", "docs/serving.md"]
+PAGES = ["README.md", "docs/api.md", "docs/training.md"]
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from transformers import PreTrainedTokenizerBase
 
 from ..runtime.tokenization_gpt import MODEL_FILE
 from .families import Family
-from .response_template import write_response_template
 from .source_vocabulary import SourceVocabulary
 from .sources import Source
 from .template_comparison import list_written_tokens
@@ -23,6 +22,9 @@ from .tokenizer_files import (
     read_output_size,
 )
 from .tokenizer_json import prepare_tokenizer_json
+
+# How replies are parsed: by our code, and by transformers without it.
+REPLY_KEYS = ("reply_format", "response_template")
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,6 @@ def assemble(
     if backend and chat_format:
         config["chat_template"] = tokenizer.generate_chat_template()
         config["generated_template_sha256"] = tokenizer.generated_template_sha256
-        if response_template := write_response_template(chat_format):
-            config["response_template"] = tokenizer.response_template = response_template
     # Loading settles the family's default tokens.
     defaults = tokenizer.default_special_tokens.keys() - config.get("borrowed_pieces", {}).keys()
     write_configs(folder, tokenizer, config | {name: getattr(tokenizer, name) for name in defaults})
@@ -108,6 +108,8 @@ def write_configs(
 ) -> None:
     """Write the tokenizer's config and the generation config, with what loading has settled."""
     settled = {**config, "added_tokens_decoder": tokenizer.describe_added_tokens()}
+    settled = {key: settled[key] for key in settled if key not in REPLY_KEYS}
+    settled |= {key: value for key in REPLY_KEYS if (value := getattr(tokenizer, key, None))}
     if tokenizer.is_fast and tokenizer.bos_token_id not in tokenizer.encode(""):
         settled.setdefault("add_bos_token", False)  # llama.cpp would otherwise add one.
     (folder / CONFIG).write_bytes(dump_json(settled))

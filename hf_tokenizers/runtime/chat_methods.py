@@ -17,7 +17,7 @@ from .chat_history import extend
 from .chat_messages import Request, as_list, dump_tools, read_conversation
 from .chat_packing import Chat, Row
 from .chat_responses import as_ids
-from .plain_text import REASONING_KEYS, ChatError
+from .plain_text import REASONING_KEYS
 from .reply_methods import ReplyMixin
 
 Names = Iterable[str] | str
@@ -303,9 +303,6 @@ class ChatMixin(ReplyMixin):
 
     def _write(self, encoder: ChatEncoder, chat: Chat) -> str:
         return encoder.write(chat)
-
-    def _name_last_calls(self, token_ids: list[int]) -> list[str]:
-        raise ChatError("this template writes the tool's name with each result; give its `name`")
 
 
 def _read_call(call: SimpleNamespace, given: dict[str, Any], encoder: ChatEncoder) -> Request:

@@ -10,16 +10,28 @@ from typing import Any, TypeVar
 from .vocabulary import TokenBytes
 
 Result = TypeVar("Result")
+StopStrings = str | Sequence[str] | None
 
 
 def for_each_row(
     read: Callable[[list[int], int], Result], token_ids: Any, prompt_length: int | None
 ) -> Result | list[Result]:
     """Call `read(ids, start)` on one sequence, or on each row of a batch."""
-    ids = as_ids(token_ids)
+    rows, is_batch = split_batch(as_ids(token_ids))
+    results = [read(row, _check_start(row, prompt_length)) for row in map(as_ids, rows)]
+    return results if is_batch else results[0]
+
+
+def split_batch(value: Any) -> tuple[list[Any], bool]:
+    """The texts or lists of ids in `value`, and whether it is a batch of them."""
+    if isinstance(value, str):
+        return [value], False
+    if isinstance(value, (list, tuple)) and value and isinstance(value[0], str):
+        return list(value), True
+    ids = as_ids(value)
     if ids and (isinstance(ids[0], (list, tuple)) or getattr(ids[0], "ndim", False)):
-        return [read(row, _check_start(row, prompt_length)) for row in map(as_ids, ids)]
-    return read(ids, _check_start(ids, prompt_length))
+        return list(map(as_ids, ids)), True
+    return [ids], False
 
 
 def as_ids(token_ids: Any) -> list[Any]:
@@ -52,26 +64,67 @@ def decode(table: TokenBytes, ids: Sequence[int], start: int, end: int) -> str:
     try:
         return b"".join(map(table.__getitem__, ids[start:end])).decode(errors="replace")
     except KeyError as error:
-        raise _unknown_id(error.args[0], ids.index(error.args[0], start)) from None
+        raise unknown_id(error.args[0], ids.index(error.args[0], start)) from None
 
 
-def _unknown_id(token_id: int, position: int) -> ValueError:
+def unknown_id(token_id: int, position: int) -> ValueError:
     return ValueError(
         f"id {token_id} at position {position} is not in the vocabulary; check that the model "
         "and the tokenizer belong together"
     )
 
 
-class ResponseStream:
-    """The text of `decode_response`, a token at a time. Held back are only the bytes of an
-    unfinished character and, where the format strips replies, trailing whitespace."""
+class TextFilter:
+    """Ends streamed text before a stop string, and can strip it. It holds back only what may
+    turn out to be a stop string or trailing whitespace."""
 
-    def __init__(self, table: TokenBytes, stop_ids: Collection[int], strip: bool) -> None:
+    def __init__(self, stop: StopStrings, strip: bool = False) -> None:
+        self.found: str | None = None  # The stop string that ended the text.
+        self._strip = strip
+        self._held = ""
+        self._spaces: list[str] | None = None  # None until the first visible character.
+        self.stop_at(stop)
+
+    def stop_at(self, stop: StopStrings) -> None:
+        self._stops = [stop] if isinstance(stop, str) else list(stop or ())
+        if not all(isinstance(string, str) and string for string in self._stops):
+            raise ValueError(f"`stop` must be a non-empty string or a list of them, not {stop!r}")
+        self.is_needed = bool(self._stops) or self._strip
+
+    def pass_on(self, text: str, is_last: bool = False) -> str:
+        if self._stops:
+            text = "" if self.found else self._cut(self._held + text, is_last)
+        return self._hold_spaces(text) if self._strip else text
+
+    def _cut(self, text: str, is_last: bool) -> str:
+        # The string that ends first wins, since a stream sees that one first.
+        hits = [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
+        if hits:
+            _, end, self.found = min(hits)
+            return text[:end]
+        sizes = (n for stop in self._stops for n in range(len(stop)) if text.endswith(stop[:n]))
+        end = len(text) - (0 if is_last else max(sizes))
+        self._held = text[end:]
+        return text[:end]
+
+    def _hold_spaces(self, text: str) -> str:
+        held, visible = self._spaces, text.rstrip()
+        if not visible:
+            if held is not None:
+                held.append(text)
+            return ""
+        self._spaces = [text[len(visible) :]]
+        return visible.lstrip() if held is None else "".join(held) + visible
+
+
+class ResponseStream:
+    """The text of `decode_response`, a token at a time, and never half a character."""
+
+    def __init__(self, table: TokenBytes, stop_ids: Collection[int], shown: TextFilter) -> None:
         self.finish_reason: str | None = None
-        self._table, self._stop_ids, self._strip = table, frozenset(stop_ids), strip
+        self._table, self._stop_ids, self._shown = table, frozenset(stop_ids), shown
         self._position = 0
         self._bytes = b""
-        self._spaces: list[str] | None = None  # None until the first visible character.
 
     def feed(self, token_id: int) -> str:
         if self.finish_reason:
@@ -82,25 +135,19 @@ class ResponseStream:
         try:
             data = self._bytes + self._table[token_id]
         except KeyError:
-            raise _unknown_id(token_id, self._position) from None
+            raise unknown_id(token_id, self._position) from None
         self._position += 1
         text, used = utf_8_decode(data, "replace", False)
         self._bytes = data[used:]
-        return self._hold_spaces(text) if self._strip else text
+        if self._shown.is_needed:
+            text = self._shown.pass_on(text)
+            self.finish_reason = "stop" if self._shown.found else None
+        return text
 
     def finish(self) -> str:
         return "" if self.finish_reason else self._close("length")
 
     def _close(self, reason: str) -> str:
-        self.finish_reason = reason
-        text = self._bytes.decode(errors="replace")
-        return self._hold_spaces(text) if self._strip else text
-
-    def _hold_spaces(self, text: str) -> str:
-        held, visible = self._spaces, text.rstrip()
-        if not visible:
-            if held is not None:
-                held.append(text)
-            return ""
-        self._spaces = [text[len(visible) :]]
-        return visible.lstrip() if held is None else "".join(held) + visible
+        text = self._shown.pass_on(self._bytes.decode(errors="replace"), is_last=True)
+        self.finish_reason = "stop" if self._shown.found else reason
+        return text

@@ -31,7 +31,11 @@ from .chat_truncation import check_max_length  # noqa: F401
 from .format_publishing import PublishedWriter  # noqa: F401
 from .format_template import quote  # noqa: F401
 from .plain_text import ChatError
+from .reply_calls import CallReader  # noqa: F401
+from .reply_format import ReplyFormat  # noqa: F401
 from .reply_methods import ReplyMixin  # noqa: F401
+from .reply_parser import ReplyParser  # noqa: F401
+from .reply_text import ReplyText  # noqa: F401
 from .template_host import TemplateMixin  # noqa: F401
 from .text_encoder import unpack
 from .tokenization_base import FastBackend

@@ -21,7 +21,11 @@ from .chat_spans import Span  # noqa: F401
 from .chat_stand_ins import Origin  # noqa: F401
 from .chat_truncation import check_max_length  # noqa: F401
 from .plain_text import ChatError  # noqa: F401
+from .reply_calls import CallReader  # noqa: F401
+from .reply_format import ReplyFormat  # noqa: F401
 from .reply_methods import ReplyMixin  # noqa: F401
+from .reply_parser import ReplyParser  # noqa: F401
+from .reply_text import ReplyText  # noqa: F401
 from .template_host import TemplateMixin  # noqa: F401
 from .text_encoder import pack  # noqa: F401
 from .tokenization_base import FastBackend

@@ -1,0 +1,132 @@
+"""Derives the description of a tokenizer's replies, and keeps only what survives a round trip."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from ..runtime.chat_format import ChatFormat
+from ..runtime.reply_format import CallSyntax, ReplyFormat
+from .reply_arguments import Notation, find_notation
+from .reply_call_text import make_call_writer
+from .reply_delimiters import Delimiters
+from .reply_patterns import any_of, escape
+from .reply_probes import ORDINARY_ARGUMENTS, has_same_calls
+from .reply_regions import (
+    find_call_region,
+    list_starts,
+    write_call_field,
+    write_stock_call_field,
+    write_text_fields,
+)
+from .reply_trials import REASONING_FIELDS, Trial
+from .response_template import write_response_template
+
+Template = dict[str, Any]
+
+
+def derive_reply_format(
+    tokenizer: Any, chat_format: ChatFormat | None, source: Template | None
+) -> ReplyFormat:
+    """`chat_format` is the built-in format that the tokenizer follows, and `source` the
+    `response_template` that came with it."""
+    if chat_format:
+        template = write_response_template(chat_format)
+        markers = [t for t in chat_format.reasoning or () if t in tokenizer.added_tokens_encoder]
+        stock = template if chat_format.reasoning else None
+        tokens = [*markers, *chat_format.all_stop_tokens, chat_format.turn_start]
+        return ReplyFormat(template, tokens, response_template=stock)
+    trial = Trial(tokenizer)
+    derived = _derive(trial)
+    if source is None or not trial.suits_transformers(source, bool(derived.calls)):
+        return derived
+    # It is good enough to stay in the repo. To be read by our code it must be as good as ours.
+    adapted = _adapt(source, derived, trial.writer.reserved)
+    if adapted and (adapted.calls or not derived.calls):
+        replies = trial.list_replies(ORDINARY_ARGUMENTS, with_calls=bool(adapted.calls))
+        if trial.survives(adapted, replies) and trial.refuses_broken_calls(adapted):
+            return replace(adapted, response_template=source)
+    return replace(derived, response_template=source)
+
+
+def _derive(trial: Trial) -> ReplyFormat:
+    """The fullest description that reads the probes back."""
+    delimiters = trial.delimiters
+    texts = [reply for reply in trial.list_replies() if "tool_calls" not in reply]
+    if not trial.survives(_describe(trial, delimiters, None), texts):
+        delimiters = replace(delimiters, reasoning=None)
+    notation = find_notation(make_call_writer(trial.writer, delimiters), trial.units)
+    form = _describe(trial, delimiters, notation)
+    if notation and not trial.survives(
+        form, trial.list_replies(ORDINARY_ARGUMENTS), has_same_calls
+    ):
+        notation, form = None, _describe(trial, delimiters, None)
+    stock = _describe_for_transformers(trial, delimiters, notation)
+    is_kept = stock and trial.suits_transformers(stock, bool(notation), ORDINARY_ARGUMENTS)
+    return replace(form, response_template=stock) if is_kept else form
+
+
+def _describe(trial: Trial, delimiters: Delimiters, notation: Notation | None) -> ReplyFormat:
+    region = find_call_region(notation, delimiters, trial.units) if notation else None
+    if region:
+        delimiters = replace(delimiters, frames=delimiters.frames + region.frames)
+    fields = write_text_fields(delimiters, trial.writer.control_tokens)
+    if region:
+        fields["tool_calls"] = write_call_field(region)
+    texts = [trial.writer.write_turn(reply) or "" for reply in trial.list_replies()]
+    markers = [marker.strip() for marker in delimiters.reasoning or ()]
+    tokens = trial.units.find_tokens("".join([*texts, *markers, *delimiters.anchors]))
+    return ReplyFormat(
+        regions={"start_anchor": delimiters.anchors, "fields": fields},
+        tokens=sorted({*tokens, *trial.added_tokens.intersection(markers)}),
+        calls=region.syntax if region else None,
+        starts=list_starts(delimiters, region.starts if region else ""),
+    )
+
+
+def _describe_for_transformers(
+    trial: Trial, delimiters: Delimiters, notation: Notation | None
+) -> Template | None:
+    # The parser goes on after a field closes, so the end of the turn swallows all that follows.
+    end = any_of(map(escape, trial.writer.stop_tokens)) + ".*"
+    fields = {}
+    if notation:
+        region = find_call_region(notation, delimiters, trial.units)
+        delimiters = replace(delimiters, frames=delimiters.frames + region.frames)
+        if not (field := write_stock_call_field(notation, region, delimiters, trial.units, end)):
+            return None
+        fields["tool_calls"] = field
+    elif not (delimiters.reasoning or delimiters.frames):
+        # It would be of no use, and with one the pipelines show special tokens in plain text.
+        return None
+    return {
+        "version": 1,
+        "defaults": {"role": "assistant", "content": ""},
+        "start_anchor": delimiters.anchors,
+        "fields": write_text_fields(delimiters, trial.writer.control_tokens, end) | fields,
+    }
+
+
+def _adapt(source: Template, derived: ReplyFormat, reserved: Iterable[str]) -> ReplyFormat | None:
+    """A source's description in the form that the runtime reads, if it has the usual fields."""
+    renamed = {
+        "reasoning_content" if name in REASONING_FIELDS else name: field
+        for name, field in source["fields"].items()
+    }
+    if "content" not in renamed or renamed.keys() - {"content", "reasoning_content", "tool_calls"}:
+        return None
+    calls = None
+    if field := renamed.get("tool_calls"):
+        literals = field.get("open") or []
+        literals = sorted([literals] if isinstance(literals, str) else literals, key=len)
+        opener = field.get("open_pattern") or any_of(map(escape, reversed(literals)))
+        renamed["tool_calls"] = {
+            **{key: field[key] for key in ("close", "close_pattern") if key in field},
+            "open_pattern": f"(?P<opener>{opener})",
+            "repeats": True,
+            "transform": "{opener}",
+        }
+        calls = CallSyntax("source", source_template=source | {"fields": {"tool_calls": field}})
+    spelled = json.dumps(source, ensure_ascii=False).replace("\\", "")
+    tokens = sorted({*derived.tokens, *(token for token in reserved if token in spelled)})
+    return ReplyFormat(source | {"fields": renamed}, tokens, calls)

@@ -1,0 +1,86 @@
+"""Generated ids as the text that a reply's parser reads.
+
+A token such as `<tool_call>` opens a call only if the model sampled its id. Where the model spelled
+it out of ordinary tokens, `MARK` goes inside the spelling, so that no delimiter matches there.
+"""
+
+from __future__ import annotations
+
+from codecs import utf_8_decode
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import regex
+
+from .chat_responses import unknown_id
+from .vocabulary import TokenBytes
+
+# Decoded UTF-8 never holds a lone surrogate, so a model can forge neither of these.
+MARK = "\ud800"
+END = "\ud801"  # Follows the last character of a reply.
+
+
+def unmark(text: str) -> str:
+    return text.replace(MARK, "").replace(END, "")
+
+
+class ReplyTokens:
+    """What all the replies of one tokenizer share."""
+
+    def __init__(self, tokenizer: Any, table: TokenBytes, delimiters: Sequence[str]) -> None:
+        vocabulary, self.table = tokenizer.vocabulary, table
+        reserved = {**vocabulary.control_tokens, **vocabulary.marker_tokens}
+        reserved.pop(tokenizer.pad_token, None)  # Padding stands for no text.
+        reserved.update(zip(delimiters, tokenizer.convert_tokens_to_ids(delimiters), strict=True))
+        self.spellings = {token_id: token for token, token_id in reserved.items()}
+        # The shortest first: a mark in it also breaks any token that starts with it.
+        escaped = [regex.escape(token) for token in sorted(delimiters, key=len)]
+        self.delimiters = regex.compile("|".join(escaped) or "(?!)")
+        self.starts = frozenset(token[0] for token in delimiters)
+        self.longest = max(map(len, delimiters), default=0)
+
+
+class ReplyText:
+    """Decodes one reply. The result does not depend on how the ids are split over calls."""
+
+    def __init__(self, tokens: ReplyTokens, position: int = 0) -> None:
+        self._tokens = tokens
+        self.position = position  # Of the next id, for errors.
+        self.unfinished = b""  # The first bytes of a character.
+        self.recent = ""  # The last few characters, if they may start a token's spelling.
+
+    def decode(self, ids: list[int]) -> str:
+        try:
+            text = self._decode(ids)
+        except KeyError as error:
+            raise unknown_id(error.args[0], self.position + ids.index(error.args[0])) from None
+        self.position += len(ids)
+        return text
+
+    def _decode(self, ids: list[int]) -> str:
+        table, spellings, pieces = self._tokens.table, self._tokens.spellings, []
+        for is_reserved, run in groupby(ids, spellings.__contains__):
+            if is_reserved:
+                pieces += [self.flush(), *map(spellings.__getitem__, run)]
+            else:
+                data = self.unfinished + b"".join(map(table.__getitem__, run))
+                text, used = utf_8_decode(data, "replace", False)
+                self.unfinished = data[used:]
+                pieces.append(self._mark(text))
+        return "".join(pieces)
+
+    def flush(self) -> str:
+        text = self.unfinished.decode(errors="replace")
+        self.unfinished, self.recent = b"", ""
+        return text
+
+    def _mark(self, text: str) -> str:
+        """The mark goes before a spelling's last character, so that nothing is held back."""
+        tokens, seen = self._tokens, len(self.recent)
+        text = self.recent + text
+        recent = text[-tokens.longest :]
+        self.recent = "" if tokens.starts.isdisjoint(recent) else recent
+        matches = tokens.delimiters.finditer(text, overlapped=True)
+        cuts = sorted({match.end() - 1 for match in matches if match.end() > seen})
+        return MARK.join(text[a:b] for a, b in zip([seen, *cuts], [*cuts, None], strict=True))
