@@ -11,9 +11,11 @@ from .assembly.adoption import adopt, has_tokenizer_json, require_template
 from .assembly.assemble import assemble
 from .assembly.families import ADOPTED, Family, get_family
 from .assembly.source_template import compare_with_source
+from .assembly.source_vocabulary import read_settings
 from .assembly.sources import Source, fetch_model_configs, find_source
 from .assembly.tokenizer_files import (
     CONFIG,
+    LEGACY_FILES,
     TOKENIZER_JSON,
     VOCABULARY_FILES,
     list_foreign_templates,
@@ -40,6 +42,10 @@ def load(
 
     A `family` puts its built-in format on the source's vocabulary. If the source's own template
     gives other ids, that needs `allow_different_ids`.
+
+    >>> tokenizer = load("HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> tokenizer.build_chatml_ids([{"role": "user", "content": "Hi"}])[-4:]
+    [1, 520, 9531, 198]
     """
     found = find_source(source, revision, prefer_cache=True, local_dir=local_dir)
     built_as = None
@@ -59,7 +65,7 @@ def load(
 def _load_stock(
     name: str | Path, source: Source, family: Family, allow_different_ids: bool
 ) -> PreTrainedTokenizerBase:
-    if family is ADOPTED and has_tokenizer_json(source):
+    if family is ADOPTED and _loads_as_it_is(source):
         return _load_in_place(name, source, family, chat_template=require_template(source))
     with TemporaryDirectory() as folder:  # For the files that have to be converted.
         if family is ADOPTED:
@@ -68,6 +74,12 @@ def _load_stock(
     if family.follows_source_template and list_foreign_templates(source.folder):
         compare_with_source(assembly, source.folder, allow_different_ids)
     return assembly.tokenizer
+
+
+def _loads_as_it_is(source: Source) -> bool:
+    if not has_tokenizer_json(source) or _find_byte_order_mark(source):
+        return False
+    return "borrowed_pieces" not in read_settings(source.folder)
 
 
 def _load_in_place(
@@ -89,10 +101,18 @@ def _load_in_place(
         return tokenizer_class.from_pretrained(folder, **settings)
     except Exception as error:  # `tokenizers` raises nothing narrower.
         read_json(file)  # Says what the file holds, if that is the cause.
-        for each in (file, folder / CONFIG):
-            if each.is_file() and each.read_bytes().startswith(BOM_UTF8):
-                raise ValueError(
-                    f"{each} starts with a byte order mark, which transformers cannot read; save "
-                    "it as UTF-8 without one, or run `hf-tokenizers build` on its folder"
-                ) from None
+        if marked := _find_byte_order_mark(source):
+            raise ValueError(
+                f"{marked} starts with a byte order mark, which transformers cannot read; save "
+                "it as UTF-8 without one, or run `hf-tokenizers build` on its folder"
+            ) from None
         raise ValueError(f"{name} does not load: {error}") from error
+
+
+def _find_byte_order_mark(source: Source) -> Path | None:
+    configs = (source.folder / name for name in (CONFIG, *LEGACY_FILES))
+    for file in filter(Path.is_file, (source.file or source.folder / TOKENIZER_JSON, *configs)):
+        with file.open("rb") as content:
+            if content.read(len(BOM_UTF8)) == BOM_UTF8:
+                return file
+    return None

@@ -23,6 +23,7 @@ from .tokenizer_files import (
     TEMPLATE_PATTERNS,
     TOKENIZER_JSON,
     TOKENIZER_MODEL,
+    VOCABULARY_FILES,
     read_added_tokens,
     read_chat_template,
     read_file,
@@ -58,6 +59,8 @@ def adopt(folder: Path, source: Source) -> Assembly:
         )
     if (model := source.folder / TOKENIZER_MODEL).is_file() and not source.file:
         vocabulary.sentencepiece_model = read_file(model)
+    for name in vocabulary.config.get("borrowed_pieces", ()):
+        config.pop(name, None)
     return _finish(folder, source, vocabulary, config | vocabulary.config)
 
 
@@ -85,12 +88,17 @@ def apply_template(
 
 
 def require_template(source: Source) -> str | dict[str, str]:
-    if (template := read_chat_template(source.folder)) is None:
+    if template := read_chat_template(source.folder):
+        return template
+    name = source.hub_id or source.file or source.folder
+    if not any((source.folder / file).is_file() for file in (CONFIG, *VOCABULARY_FILES)):
         raise ValueError(
-            f"{source.hub_id or source.folder} has no chat template, as is usual for a base model. "
-            "Use its chat model, give it a template in a recipe, or name a built-in family"
+            f"{name} is not a model's folder: there is no {CONFIG} or {TOKENIZER_JSON}"
         )
-    return template
+    raise ValueError(
+        f"{name} has no chat template, as is usual for a base model. Use its chat model, give it a "
+        "template in a recipe, or name a built-in family"
+    )
 
 
 def has_tokenizer_json(source: Source) -> bool:

@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ..runtime.tokenization_gpt import MODEL_FILE
 from .families import Family
+from .ordinary_chats import ORDINARY_PROMPTS
 from .source_vocabulary import SourceVocabulary
 from .sources import Source
 from .template_comparison import list_written_tokens
@@ -110,10 +111,18 @@ def write_configs(
     settled = {**config, "added_tokens_decoder": tokenizer.describe_added_tokens()}
     settled = {key: settled[key] for key in settled if key not in REPLY_KEYS}
     settled |= {key: value for key in REPLY_KEYS if (value := getattr(tokenizer, key, None))}
-    if tokenizer.is_fast and tokenizer.bos_token_id not in tokenizer.encode(""):
-        settled.setdefault("add_bos_token", False)  # llama.cpp would otherwise add one.
+    if tokenizer.is_fast and not _always_starts_with_bos(tokenizer):
+        settled.setdefault("add_bos_token", False)
     (folder / CONFIG).write_bytes(dump_json(settled))
     ids = {"bos_token_id": tokenizer.bos_token_id, "pad_token_id": tokenizer.pad_token_id}
     generation = {name: value for name, value in ids.items() if value is not None}
     generation |= {**(sampling or {}), "eos_token_id": tokenizer.stop_token_ids}
     (folder / GENERATION_CONFIG).write_bytes(dump_json(generation))
+
+
+def _always_starts_with_bos(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Unless the config says otherwise, llama.cpp puts one BOS before every text and chat."""
+    samples = [tokenizer.encode("")]
+    if tokenizer.chat_template and samples[0]:
+        samples.append(tokenizer.build_chatml_ids(ORDINARY_PROMPTS[0]))
+    return all(ids[:1] == [tokenizer.bos_token_id] for ids in samples)

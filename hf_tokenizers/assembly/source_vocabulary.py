@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
+from string import punctuation
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
@@ -79,7 +80,7 @@ def read_sentencepiece(
                 "gpt vocabulary must hold all of its tokens"
             )
     for name, marker in markers.items():
-        found = stored.get(name, ids.get(marker)) if isinstance(marker, str) else marker
+        found: Any = stored.get(name, ids.get(marker)) if isinstance(marker, str) else marker
         is_id = type(found) is int and 0 <= found < len(pieces)
         if not is_id or pieces[found].type in (Piece.NORMAL, Piece.BYTE):
             raise ValueError(
@@ -157,6 +158,9 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     config |= {name: _spell(stored[name]) for name in SPECIAL_NAMES if stored.get(name)}
     if borrowed := stored.get("borrowed_pieces"):
         config["borrowed_pieces"] = {name: _spell(piece) for name, piece in borrowed.items()}
+    # Padding with "!" is a common trick. As a special token it would change the ids of text.
+    if config.get("pad_token") in set(punctuation):
+        config.setdefault("borrowed_pieces", {})["pad_token"] = config.pop("pad_token")
     extra = stored.get("extra_special_tokens") or stored.get("model_specific_special_tokens") or {}
     listed = stored.get("additional_special_tokens") or []
     if not isinstance(listed, list):

@@ -64,9 +64,10 @@ def find_source(
 
 
 def fetch_model_configs(source: Source) -> None:
-    """Add the model's configs to a cached repo, since `AutoTokenizer` leaves some out of the cache.
+    """Add the model's configs and template to a cached repo, where others may have left them out.
     The cache also remembers that a repo lacks one. Offline, the tokenizer does without them."""
-    for name in (GENERATION_CONFIG, MODEL_CONFIG, "chat_template.json") if source.hub_id else ():
+    names = (GENERATION_CONFIG, MODEL_CONFIG, "chat_template.jinja", "chat_template.json")
+    for name in names if source.hub_id else ():
         repo, commit = str(source.hub_id), source.revision
         if try_to_load_from_cache(repo, name, revision=commit) is None:
             try:

@@ -101,7 +101,7 @@ def read_chat_template(folder: Path) -> str | dict[str, str] | None:
     """The template that transformers uses, or its named ones. Failing those, a processor's."""
     found = list(_list_templates(folder))
     files = {k: v for place, each in found if place.endswith(".jinja") for k, v in each.items()}
-    named = files or next((templates for _, templates in found), None)
+    named = files or (found[0][1] if found else None)
     return named["default"] if named and named.keys() == {"default"} else named
 
 
@@ -116,7 +116,7 @@ def _list_templates(folder: Path) -> Iterator[tuple[str, dict[str, str]]]:
         with blaming(folder / place):
             if isinstance(inline, list):
                 inline = {entry["name"]: entry["template"] for entry in inline}
-            named = inline if isinstance(inline, dict) else {"default": inline}
+            named: Any = inline if isinstance(inline, dict) else {"default": inline}
             if inline and not all(isinstance(text, str) for text in named.values()):
                 raise TypeError("chat_template must be text, or a list of named templates")
         if inline:

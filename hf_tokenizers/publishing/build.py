@@ -56,6 +56,11 @@ def build_repo(
     verify: bool = True,
 ) -> Build:
     """Build a recipe into `out`, which is changed only if every check passes."""
+    if recipe.is_model and (source or demo):
+        raise ValueError(
+            f"{recipe.source} is a model to adopt, so it takes no --source or --demo; those are "
+            "for a family or a recipe"
+        )
     name = f"{recipe.name}-demo" if demo else recipe.name
     out = Path(out or out_parent / name).expanduser()
     if out.exists() and not out.is_dir():

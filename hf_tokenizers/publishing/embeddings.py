@@ -1,5 +1,6 @@
 """Checking a tokenizer's ids against the size of a model's embedding table."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from transformers import PreTrainedTokenizerBase
@@ -7,6 +8,7 @@ from transformers import PreTrainedTokenizerBase
 from ..assembly.families import get_family
 from ..assembly.ordinary_chats import ORDINARY_CHATS
 from ..assembly.tokenizer_files import MODEL_CONFIG, read_output_size
+from .samples import list_feature_cases
 
 
 def check_embedding_table(tokenizer: PreTrainedTokenizerBase, model: Path) -> list[str]:
@@ -16,6 +18,9 @@ def check_embedding_table(tokenizer: PreTrainedTokenizerBase, model: Path) -> li
     if rows is None or len(tokenizer) <= rows:
         return []
     emitted = set(tokenizer.build_chatml_ids(ORDINARY_CHATS[0], False))
+    for case in list_feature_cases():
+        with suppress(TypeError, ValueError):  # This format has no tools, or no reasoning.
+            emitted.update(tokenizer.build_chatml_ids(**case))
     named, prefix = (), get_family(tokenizer.family).control_prefix or ()
     if chat_format := tokenizer.chat_format:
         named = (*chat_format.emitted_tokens, *(chat_format.reasoning or ()))

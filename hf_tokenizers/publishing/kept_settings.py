@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from ..assembly.families import ADOPTED
 from ..assembly.source_vocabulary import PLAIN_SETTINGS, SPECIAL_NAMES, read_settings
 from ..assembly.tokenizer_files import (
     GENERATION_CONFIG,
@@ -80,6 +81,8 @@ def merge_generation_config(
     merged |= {key: new[key] for key in _ID_KEYS if key in new and merged.get(key) is None}
     # A copy from `save_pretrained` has no generation config, or a model's that lacks some.
     stop_ids = [*tokenizer.stop_token_ids, *read_stop_ids(built)]
+    if tokenizer.family == ADOPTED.name and "eos_token" in kept:  # That class stops there too.
+        stop_ids.append(tokenizer.convert_tokens_to_ids(kept["eos_token"]))
     merged["eos_token_id"] = list(
         dict.fromkeys([*(read_stop_ids(old) if ids_hold else ()), *stop_ids])
     )

@@ -65,6 +65,7 @@ class Recipe:
     options: dict[str, Any] = field(default_factory=dict)
     card: dict[str, Any] = field(default_factory=dict)
     template: str | None = None  # The text of a Jinja file, in place of the family's format.
+    is_model: bool = False  # The user named a model, and there is no recipe file.
 
 
 def find_recipe(name: str | Path, folder: Path = RECIPE_FOLDER) -> Recipe:
@@ -94,7 +95,7 @@ def find_recipe(name: str | Path, folder: Path = RECIPE_FOLDER) -> Recipe:
             f"{', '.join(sorted(known))}"
         )
     model = Path(os.path.abspath(path.parent if path.is_file() else path))
-    return Recipe(model.name, ADOPTED, name)
+    return Recipe(model.name, ADOPTED, name, is_model=True)
 
 
 def restore_recipe(recipe: Recipe, folder: Path) -> Recipe | None:

@@ -99,7 +99,7 @@ def plan_replacement(
 
     `tokenizer` is `built`, loaded. `old` holds the destination's files that match READ_PATTERNS,
     and `old_names` lists all of its files. With `rebuilding`, the destination is only an earlier
-    build, whose ids no model needs.
+    build, so its format may follow an edited recipe.
     """
     plan = Replacement({name: (built / name).read_bytes() for name in list_tokenizer_files(built)})
     review = _review(built, tokenizer, old, old_names, rebuilding)
@@ -115,7 +115,9 @@ def plan_replacement(
     touched = [n for n in old_names if n in plan.write or any(fnmatchcase(n, p) for p in stale)]
     review.losses += _describe_lost_code(built, old, touched)
     plan.notes += check_embedding_table(tokenizer, old)
-    plan.notes += _ask_consent(review, consent, rebuilding)
+    # A format can be built again from its recipe, but this may be the only copy of a vocabulary.
+    is_routine = rebuilding and not (review.changed_vocabulary and _is_real_build(old, review))
+    plan.notes += _ask_consent(review, consent, is_routine)
     kept = {}
     if review.is_readable:
         kept = choose_kept_settings(old, built, holds_model(old_names), ids_hold)
@@ -152,12 +154,19 @@ def _review(
     return review
 
 
-def _ask_consent(review: _Review, consent: Consent, rebuilding: bool) -> list[str]:
+def _is_real_build(old: Path, review: _Review) -> bool:
+    try:
+        return review.is_readable and read_json(old / BUILD_RECORD).get("demo") is False
+    except ValueError:  # Building again is the way to mend it.
+        return False
+
+
+def _ask_consent(review: _Review, consent: Consent, is_routine: bool) -> list[str]:
     """Raise unless the user accepts every harm. Returns a note on each."""
     vocabulary = review.changed_vocabulary
     change = vocabulary.description if vocabulary else review.changed_chats
     refusals, flags = [], []
-    if change and not (rebuilding or consent.allow_different_ids):
+    if change and not (is_routine or consent.allow_different_ids):
         refusals.append(f"{change} A model that was trained on the old ids would break.")
         flags.append("--allow-different-ids")
     if review.losses and not consent.force:

@@ -19,6 +19,7 @@ from ..assembly.tokenizer_files import (
     MODEL_CONFIG,
     SOURCE_PATTERNS,
     dump_json,
+    list_foreign_templates,
     read_added_tokens,
     read_json,
     read_stop_ids,
@@ -120,14 +121,17 @@ def _describe_job(folder: Path, random_cases: int) -> dict[str, Any]:
     if not references and (folder / BUILD_RECORD).exists():
         raise ValueError(f"{REFERENCES} is missing or empty; build the repo again")
     tokens = [token["content"] for token in added.values()]
-    if family is ADOPTED:
+    traces = _TRACER in list_code(folder)
+    # A template that was assigned by hand takes the place of a built-in format.
+    is_replaced = bool(traces and chat_format and list_foreign_templates(folder))
+    if follows_template := family is ADOPTED or is_replaced:
         cases = list_template_cases("".join(read_templates(folder).values()), tokens, random_cases)
     else:
         cases = list_awkward_cases(chat_format, tokens, random_cases)
     return {
-        "follows_template": family is ADOPTED,
-        "traces": _TRACER in list_code(folder),
-        "reply_role": chat_format.reply_role if chat_format else "",
+        "follows_template": follows_template,
+        "traces": traces,
+        "reply_role": chat_format.reply_role if chat_format and not is_replaced else "",
         "references": references,
         "stop_ids": read_stop_ids(folder),
         "cases": cases,
@@ -138,7 +142,8 @@ def _read_cases(
     files: Sequence[str | Path], reply_role: str, options: dict[str, Any]
 ) -> tuple[list[Case], int]:
     """The files' conversations, and the number of sound rows that no tokenizer would take."""
-    cases, set_aside = [], []
+    cases: list[Case] = []
+    set_aside = []
 
     def sort_out(error: ValueError) -> None:
         if not (isinstance(error, ChatError) and error.cause == "media"):

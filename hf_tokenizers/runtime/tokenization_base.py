@@ -177,6 +177,8 @@ class FamilyMixin(Host):
             config["add_bos_token"] = (
                 False  # Otherwise llama.cpp adds one to SentencePiece prompts.
             )
+        if self.is_fast and not self.num_special_tokens_to_add():
+            config["add_bos_token"] = False  # transformers 5 drops it, and llama.cpp then adds one.
         config["model_input_names"] = self.model_input_names
         config["added_tokens_decoder"] = self.describe_added_tokens()
         config_file.write_bytes(f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode())

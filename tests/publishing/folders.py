@@ -7,6 +7,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from hf_tokenizers.assembly.ordinary_chats import CALL, RESULT, TOOL, chat
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.demo import write_demo_source
 from hf_tokenizers.publishing.recipes import find_recipe
@@ -32,6 +33,8 @@ Today is {{ strftime_now('%d %b %Y') }}.{{ ' Be brief.' if brief }}
 {% endfor %}
 {% if add_generation_prompt %}<|im_start|>assistant
 {% endif %}"""
+CALLING = [*chat("Tide?"), {"role": "assistant", "tool_calls": [CALL]}, RESULT]
+ASKED = {"tools": [TOOL], "add_generation_prompt": True}
 
 
 def build(recipe, out, source=None, **options):
@@ -106,3 +109,8 @@ def encode_as_vendor(folder, template, messages, **options):
         .encode(text, add_special_tokens=False)
         .ids
     )
+
+
+def assert_vendors_ids(tokenizer, folder, template=VENDOR_TEMPLATE, messages=CALLING):
+    expected = encode_as_vendor(folder, template, messages, **ASKED)
+    assert tokenizer.build_chatml_ids(messages, **ASKED) == expected

@@ -1,45 +1,32 @@
-"""Loading and building a stock model as it is, and giving a vocabulary a template."""
+"""Loading and building a stock model as it is."""
 
-import json
 import re
 import tempfile
 
 import pytest
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, processors
 from transformers import AutoTokenizer
 
 from hf_tokenizers import load
-from hf_tokenizers.assembly.ordinary_chats import CALL, RESULT, TOOL, chat
+from hf_tokenizers.assembly.ordinary_chats import chat
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.push import push_repo
 from hf_tokenizers.publishing.recipes import find_recipe
-from hf_tokenizers.publishing.verification import verify_repo
-from hf_tokenizers.training import train_vocabulary
-from scripts.fetch_test_vocabularies import STOCK_MODELS, write_stock_repo
 from tests.publishing.folders import (
     CHATML_TEMPLATE,
     HELLO,
     REFERENCE,
-    ROOT,
     TOOL_TEMPLATE,
-    VENDOR_TEMPLATE,
+    assert_vendors_ids,
     build,
-    build_from_text,
+    copy_folder,
     encode_as_vendor,
     read_folder,
     read_json,
     update_json,
     write_folder,
 )
-
-CALLING = [*chat("Tide?"), {"role": "assistant", "tool_calls": [CALL]}, RESULT]
-ASKED = {"tools": [TOOL], "add_generation_prompt": True}
-
-
-def assert_vendors_ids(tokenizer, folder, template=VENDOR_TEMPLATE, messages=CALLING):
-    expected = encode_as_vendor(folder, template, messages, **ASKED)
-    assert tokenizer.build_chatml_ids(messages, **ASKED) == expected
 
 
 def test_a_stock_model_loads_in_place_and_runs_none_of_its_code(vendor, stock, monkeypatch):
@@ -68,7 +55,7 @@ def test_a_built_in_family_learns_the_size_of_the_output_layer(checkpoint, tmp_p
 
 def test_a_hub_model_has_its_stop_ids_whoever_filled_the_cache(hub, vendor, stock):
     hub.add("them/model", read_folder(vendor))
-    for name in ("tokenizer_config.json", "tokenizer.json", "chat_template.jinja"):
+    for name in ("tokenizer_config.json", "tokenizer.json"):
         hf_hub_download("them/model", name)
 
     assert stock[1]["<|endoftext|>"] in load("them/model").stop_token_ids
@@ -166,6 +153,89 @@ def test_a_new_version_of_the_vendors_template_is_a_plain_rebuild(vendor, tmp_pa
     assert "ids differ" in build(vendor, tmp_path / "out").notes[-1]
 
 
+def test_a_rebuild_does_not_replace_a_vocabulary_unasked(vendor, tmp_path):
+    before = read_folder(out := build(vendor, tmp_path / "out").folder)
+
+    with pytest.raises(ValueError, match=r"change the ids of .*--allow-different-ids"):
+        build("velqora", out, REFERENCE / "velqora", force=True)
+    assert read_folder(out) == before
+
+
+def test_a_checkpoints_own_eos_token_stays_a_stop_token(vendor, stock, tmp_path):
+    (vendor / "generation_config.json").unlink()
+    tuned = copy_folder(vendor, tmp_path)
+    update_json(tuned / "tokenizer_config.json", eos_token="<|endoftext|>")
+
+    build(vendor, tuned)
+
+    expected = [stock[1]["<|im_end|>"], stock[1]["<|endoftext|>"]]
+    assert read_json(tuned / "generation_config.json")["eos_token_id"] == expected
+    assert load(tuned).stop_token_ids == expected
+
+
+def test_a_model_that_pads_with_punctuation_keeps_its_ids(vendor, tmp_path):
+    write_folder(vendor, {"special_tokens_map.json": {"pad_token": "!"}})
+
+    for tokenizer in (load(vendor), load(build(vendor, tmp_path / "out").folder)):
+        assert_vendors_ids(tokenizer, vendor, messages=chat("Hi! Go!!"))
+        assert tokenizer.pad_token == "!" and tokenizer.pad_token_id is not None
+
+
+def test_a_tool_token_past_the_embedding_table_stops_the_build(vendor, stock):
+    update_json(vendor / "config.json", vocab_size=stock[1]["<tool_call>"])
+
+    with pytest.raises(ValueError, match=r"emits '<tool_call>'.*resize"):
+        build(vendor, vendor)
+
+
+def test_what_is_no_model_or_has_two_sources_is_refused(vendor, tmp_path):
+    with pytest.raises(ValueError, match="not a model's folder"):
+        build(tmp_path, tmp_path / "out")
+    with pytest.raises(ValueError, match="takes no --source"):
+        build(vendor, tmp_path / "out", REFERENCE / "velqora")
+
+
+def test_a_repo_holds_only_the_code_that_its_class_uses(vendor, demo_repo, tmp_path):
+    """An entry module also imports its helpers' helpers, for transformers 4. Those do not count."""
+    for repo in (build(vendor, tmp_path / "out").folder, *map(demo_repo, ("fish", "pulpie"))):
+        entry = read_json(repo / "tokenizer_config.json")["auto_map"]["AutoTokenizer"][1]
+        used = [entry.partition(".")[0]]
+        for module in used:
+            code = (repo / f"{module}.py").read_text("utf-8")
+            used += set(re.findall(r"from \.(\w+) import (?!.*F401)", code)) - set(used)
+        assert {file.stem for file in repo.glob("*.py")} == set(used)
+
+
+@pytest.mark.parametrize(
+    ("plain", "template", "expected"),
+    [
+        ("$A", "{{ bos_token }}", False),
+        ("<|endoftext|> $A", "", False),
+        ("<|endoftext|> $A", "{{ bos_token }}", None),
+    ],
+)
+def test_llama_cpp_is_told_to_add_no_bos_of_its_own(
+    vendor, stock, tmp_path, plain, template, expected
+):
+    backend = Tokenizer.from_file(str(vendor / "tokenizer.json"))
+    bos = ("<|endoftext|>", stock[1]["<|endoftext|>"])
+    backend.post_processor = processors.TemplateProcessing(plain, special_tokens=[bos])
+    files = {"tokenizer.json": backend.to_str(), "chat_template.jinja": template + CHATML_TEMPLATE}
+    update_json(write_folder(vendor, files) / "tokenizer_config.json", bos_token=bos[0])
+
+    out = build(vendor, tmp_path / "out").folder
+
+    assert read_json(out / "tokenizer_config.json").get("add_bos_token") is expected
+    assert load(out).encode("Hi") == backend.encode("Hi").ids
+
+
+def test_a_saved_copy_tells_llama_cpp_so_too(demo_repo, tmp_path):
+    load(demo_repo("gpt")).save_pretrained(tmp_path)
+
+    for repo in (demo_repo("gpt"), tmp_path):
+        assert read_json(repo / "tokenizer_config.json")["add_bos_token"] is False
+
+
 def test_a_hub_model_is_adopted_and_pushed_back(hub, vendor, tmp_path):
     repo = hub.add("them/model", before := read_folder(vendor))
 
@@ -185,8 +255,7 @@ def test_files_saved_on_windows_are_adopted_with_the_same_ids(vendor, tmp_path):
     source = write_folder(tmp_path / "windows", windows)
 
     assert_vendors_ids(load(build(source, tmp_path / "out").folder), vendor)
-    with pytest.raises(ValueError, match="byte order mark"):
-        load(source)
+    assert_vendors_ids(load(source), vendor)
 
 
 def test_a_model_with_the_older_vocabulary_files_alone_is_converted(vendor, tmp_path):
@@ -214,111 +283,3 @@ def test_a_template_that_cannot_work_stops_the_build(vendor, tmp_path, files, me
     with pytest.raises(ValueError, match=message):
         build(write_folder(vendor, files), tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize(("family", "eos"), [("velqora", "<|eos|>"), ("gpt", "</s>")])
-def test_a_recipe_gives_a_new_vocabulary_tools(tmp_path, family, eos):
-    corpus = [(ROOT / "LICENSE").read_text("utf-8")]
-    tokens = ["<tool_call>", "</tool_call>"]
-    train_vocabulary(family, corpus, tmp_path / "words", vocab_size=500, special_tokens=tokens)
-    write_folder(
-        tmp_path, {"chat.jinja": VENDOR_TEMPLATE.replace("\n", "\r\n").encode("utf-8-sig")}
-    )
-    recipe = f'family = "{family}"\nsource = "./words"\ntemplate = "chat.jinja"\n'
-
-    out = build_from_text(recipe + 'options.pad_token = "<|im_start|>"', tmp_path).folder
-
-    tokenizer = load(out)
-    assert_vendors_ids(tokenizer, out)
-    assert (tokenizer.eos_token, tokenizer.pad_token) == (eos, "<|im_start|>")
-    labels = tokenizer.encode_chat(CALLING[:2], tools=[TOOL])["labels"]
-    trained = tokenizer.convert_ids_to_tokens([label for label in labels if label != -100])
-    assert [trained[0], *trained[-2:]] == [*tokens, "<|im_end|>"]
-    assert (out / "tokenizer.model").exists() == (family == "gpt")
-
-
-@pytest.mark.parametrize(
-    ("template", "line", "message"),
-    [
-        ("<|tool|>" + CHATML_TEMPLATE, "", r"no token '<\|tool\|>'.*--special-token"),
-        (CHATML_TEMPLATE, 'options.eos_token = "<eos>"', "no token '<eos>'"),
-        ("{% if %}", "", r"mine\.toml: .*line 1"),
-        (None, "", r"mine\.toml: `template` must name a Jinja file"),
-    ],
-)
-def test_a_recipes_template_is_checked(tmp_path, template, line, message):
-    write_folder(tmp_path, {"chat.jinja": template} if template else {})
-
-    with pytest.raises(ValueError, match=message):
-        build_from_text(f'template = "chat.jinja"\n{line}', tmp_path, REFERENCE / "velqora")
-
-
-def test_a_recipes_template_does_not_silently_replace_the_models_own(vendor, tmp_path):
-    write_folder(tmp_path, {"chat.jinja": CHATML_TEMPLATE})
-
-    with pytest.raises(ValueError, match="--allow-different-ids"):
-        build_from_text('template = "chat.jinja"', tmp_path, vendor)
-    out = build_from_text(
-        'template = "chat.jinja"', tmp_path, vendor, allow_different_ids=True
-    ).folder
-    assert load(out).chat_template == CHATML_TEMPLATE
-
-
-def test_an_adopted_repo_verifies_on_the_users_chats(vendor, tmp_path):
-    as_text = CALL | {"function": CALL["function"] | {"arguments": '{"port":"Busan"}'}}
-    rows = [
-        {
-            "messages": [
-                CALLING[0],
-                {"role": "assistant", "content": None, "tool_calls": [as_text]},
-            ],
-            "tools": [TOOL],
-        },
-        {"messages": chat("Hi", "Hello"), "chat_template_kwargs": {"brief": True}},
-        {"messages": chat("Hi", "Hello"), "chat_template_kwargs": {"verbose": True}},
-    ]
-    write_folder(tmp_path, {"chats.jsonl": "\n".join(map(json.dumps, rows))})
-    out = build(vendor, tmp_path / "out").folder
-
-    verification = verify_repo(out, chats=[tmp_path / "chats.jsonl"], random_cases=10)
-
-    details = {check.name: check.detail for check in verification.checks if check.status == "ok"}
-    assert verification.failures == [] and verification.refused_user_chats == 1
-    assert int(re.search(r"equal on (\d+)", details["template without code"])[1]) > 50
-    assert "forges" in details["template without code"] and "traced against direct" in details
-
-
-@pytest.mark.integration
-@pytest.mark.parametrize(
-    ("check", "condition"),
-    [
-        ("template without code", "'zebra' in str(chat.conversation.messages)"),
-        ("traced against direct", "chat.request.direct"),
-        ("text stays text", "'<|im_end|>' in str(chat.conversation.messages)"),
-    ],
-)
-def test_verification_finds_code_that_gives_other_ids(vendor, tmp_path, check, condition):
-    out = build(vendor, tmp_path / "out").folder
-    with (out / "chat_packing.py").open("a", encoding="utf-8") as code:
-        code.write(
-            "\ndef list_ids(self):\n    chat, ids = self.chat, unpack(self.packed)\n"
-            f"    return ids + ids[:1] * ({condition})\nRow.list_ids = list_ids\n"
-        )
-    write_folder(tmp_path, {"chats.jsonl": {"messages": chat("A zebra", "Yes")}})
-
-    verification = verify_repo(
-        out, chats=[tmp_path / "chats.jsonl"], random_cases=0, trust_remote_code=True
-    )
-
-    assert check in [failure.name for failure in verification.failures]
-
-
-@pytest.mark.integration
-@pytest.mark.parametrize("name", STOCK_MODELS)
-def test_a_real_model_is_adopted_and_verifies(tmp_path, name):
-    source = write_stock_repo(name, tmp_path / name)
-
-    out = build(source, tmp_path / "out").folder
-
-    assert (out / "tokenizer.json").read_bytes() == (source / "tokenizer.json").read_bytes()
-    assert verify_repo(out, random_cases=40).failures == []

@@ -66,7 +66,7 @@ def test_a_rebuild_keeps_nothing_of_the_last_one(demo_repo, tmp_path):
     build("velqora", tmp_path / "out", REFERENCE / "velqora")
     assert read_folder(tmp_path / "out") == read_folder(demo_repo("velqora"))
 
-    build("gpt", tmp_path / "out", REFERENCE / "gpt")
+    build("gpt", tmp_path / "out", REFERENCE / "gpt", allow_different_ids=True)
     assert read_folder(tmp_path / "out") == read_folder(demo_repo("gpt"))
 
 
@@ -171,7 +171,7 @@ def test_ctrl_c_while_writing_waits_until_the_folder_is_whole(demo_repo, tmp_pat
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     with pytest.raises(KeyboardInterrupt):
-        build("velqora", out, REFERENCE / "velqora")
+        build("velqora", out, REFERENCE / "velqora", allow_different_ids=True)
     signal.signal(signal.SIGINT, previous)
     assert read_folder(out) == expected
 
@@ -235,7 +235,7 @@ def test_a_file_or_folder_in_the_way_is_kept(tmp_path):
 def test_an_inexact_conversion_ships_the_slow_class_alone(inexact_source, demo_repo, tmp_path):
     out = copy_folder(demo_repo("gpt"), tmp_path)
 
-    built = build("gpt", out, inexact_source)
+    built = build("gpt", out, inexact_source, allow_different_ids=True)
 
     assert built.class_name == "GPTTokenizer" and not (out / "tokenizer.json").exists()
     assert "chat_template" not in read_json(out / "tokenizer_config.json")

@@ -161,9 +161,7 @@ def test_a_template_that_gives_the_same_ids_is_replaced_by_force_alone(tuned):
 
 @pytest.mark.integration
 @pytest.mark.parametrize("passes_tokenizer", [True, False])
-def test_from_encoding_through_training_to_the_build(
-    real_repo, tmp_path, monkeypatch, passes_tokenizer
-):
+def test_from_encoding_through_training_to_the_build(tmp_path, monkeypatch, passes_tokenizer):
     """By the manual's snippet. Left to itself, TRL saves SmolLM2's tokenizer as transformers 5
     rebuilds it, which splits a line that starts with a digit in another way."""
     import trl
@@ -174,10 +172,10 @@ def test_from_encoding_through_training_to_the_build(
         {"role": "user", "content": "How?"},
         {"role": "assistant", "content": "Steps:\n\n1. Go"},
     ]
-    shutil.copytree(real_repo("smollm2"), tmp_path / "model_repos" / "smollm2")
+    build(base, tmp_path / "smol")
     write_folder(tmp_path, {"chats.jsonl": {"messages": steps}})
     monkeypatch.chdir(tmp_path)
-    encode_dataset("model_repos/smollm2", ["chats.jsonl"], out="encoded", workers=1)
+    encode_dataset("smol", ["chats.jsonl"], out="encoded", workers=1)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     LlamaForCausalLM(LlamaConfig(vocab_size=49152, num_hidden_layers=1, **sizes)).save_pretrained(
         "base"
@@ -192,13 +190,11 @@ def test_from_encoding_through_training_to_the_build(
     if not passes_tokenizer:
         snippet = snippet.replace("processing_class=tokenizer", "")
     exec(snippet, names := {"model": LlamaForCausalLM.from_pretrained("base")})
-    recipe = ROOT / "model_repos" / "smollm2.toml"
 
     if not passes_tokenizer:
         with pytest.raises(ValueError, match="change the pre-tokenizer"):
-            build(recipe, "checkpoint", force=True)
-        return
-    build(recipe, "checkpoint", verify=True)
+            build("smol", "checkpoint", force=True)
+    build("smol", "checkpoint", verify=passes_tokenizer, allow_different_ids=not passes_tokenizer)
 
     reference = Tokenizer.from_file(str(base / "tokenizer.json"))
     for trusted in (True, False):

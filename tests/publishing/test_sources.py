@@ -160,6 +160,7 @@ def test_files_saved_on_windows_give_the_same_ids(checkpoint):
     assert load(checkpoint, "chatml").build_chatml_ids(HELLO) == expected
 
 
+@pytest.mark.integration
 def test_any_config_builds_or_is_refused_with_a_value_error(stock, tmp_path):
     keys = {
         "tokenizer_config.json": "added_tokens_decoder additional_special_tokens chat_template "

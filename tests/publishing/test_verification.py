@@ -102,9 +102,9 @@ def test_the_command_prints_the_smallest_conversation_a_template_gets_wrong(repo
 
 @integration
 def test_a_template_file_that_overrides_ours_fails(repo):
-    write_folder(repo, {"chat_template.jinja": CHATML_TEMPLATE})
+    write_folder(repo, {"chat_template.jinja": "Be kind." + CHATML_TEMPLATE})
 
-    assert {"apply_chat_template", "template without code"} <= list_failures(repo).keys()
+    assert list(list_failures(repo)) == ["reference ids"]
 
 
 @integration

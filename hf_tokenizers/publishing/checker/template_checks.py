@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import product
 from typing import Any
@@ -11,6 +11,7 @@ from .cases import REFUSED, Case, Check, Outcome, describe_difference
 from .checks import Checks, load
 
 Message = dict[str, Any]
+INLINE_REASONING = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.DOTALL)
 
 
 class TemplateChecks(Checks):
@@ -19,6 +20,9 @@ class TemplateChecks(Checks):
         added = self.tokenizer.added_tokens_decoder.items()
         self.control |= {token.content: token_id for token_id, token in added if token.special}
         self.reserved = self.control | self.markers
+        starts = {token[:2] for token in self.reserved}  # A schema is shielded from these on.
+        kinds = (self.control, self.reserved, starts)
+        self._defusers = [partial(defuse, match_any(tokens)) for tokens in kinds]
 
     def list_checks(self) -> dict[str, Callable[[], Check]]:
         return {
@@ -36,9 +40,20 @@ class TemplateChecks(Checks):
         except (TypeError, ValueError):
             return REFUSED
 
+    def make_harmless(self, case: Case) -> Case:
+        """The case with each string that must stay text spelled otherwise."""
+        control, reserved, starts = self._defusers
+        # Markers keep their ids in the text of a reply or a system message.
+        messages = [
+            (control if m.get("role") in ("assistant", "system", "developer") else reserved)(m)
+            | {key: reserved(m[key]) for key in ("tool_calls",) if key in m}
+            for m in case["messages"]
+        ]
+        return {**starts({**case, "messages": []}), "messages": messages}
+
     def check_template(self) -> Check:
         """Our ids must be those of stock transformers, given the chat in the form that suits the
-        template, unless its text forges a token there."""
+        template, unless its text forges a token there, or a part of it is lost there."""
         stock, reserved_ids = load(self.folder, trusted=False), set(self.reserved.values())
         initials = {token[0] for token in self.reserved}
 
@@ -48,7 +63,7 @@ class TemplateChecks(Checks):
                 return None
             could_forge = not initials.isdisjoint("".join(list_strings(case)))
             difference = None
-            for theirs in encode_each_form(stock, case):
+            for form, theirs in encode_each_form(stock, case):
                 if theirs == ours[0]:
                     self.remarks["equal on {:,} conversations"] += 1
                     return None
@@ -56,25 +71,20 @@ class TemplateChecks(Checks):
                 if could_forge and counts[0] > counts[1]:
                     self.remarks["text forges a token in {:,} without the code"] += 1
                     return None
-                difference = difference or describe_difference((theirs, None), ours)
+                if not (difference or loses_a_part(stock, form, theirs)):
+                    difference = describe_difference((theirs, None), ours)
+            self.remarks["{:,} fail or lose a part without the code"] += not difference
             return difference
 
-        return check
+        # Some templates defuse a control string in a way of their own, where we keep the text.
+        return lambda case: check(case) and check(self.make_harmless(case))
 
     def check_safety(self) -> Check:
-        """The same chat with those strings spelled otherwise must have the same control tokens."""
+        """A chat must have the same control tokens as its harmless twin."""
         watched = set(self.reserved.values()) - self.unknown
-        control, reserved = (partial(defuse, match_any(t)) for t in (self.control, self.reserved))
 
         def check(case: Case) -> str | None:
-            # Markers keep their ids in the text of a reply or a system message.
-            messages = [
-                (control if m.get("role") in ("assistant", "system", "developer") else reserved)(m)
-                | {key: reserved(m[key]) for key in ("tool_calls",) if key in m}
-                for m in case["messages"]
-            ]
-            harmless = {**reserved({**case, "messages": []}), "messages": messages}
-            outcomes = self.build(case), self.build(harmless)
+            outcomes = self.build(case), self.build(self.make_harmless(case))
             if REFUSED in outcomes:
                 return None
             found, expected = ([i for i in outcome[0] if i in watched] for outcome in outcomes)
@@ -124,13 +134,14 @@ def apply(tokenizer: Any, case: Case, **settings: Any) -> Any:
     return tokenizer.apply_chat_template(options.pop("messages"), **options)
 
 
-def encode_each_form(stock: Any, case: Case) -> Iterator[list[int]]:
-    """The ids that stock transformers gives the case, in each equivalent form that it accepts."""
+def encode_each_form(stock: Any, case: Case) -> Iterator[tuple[Case, list[int]]]:
+    """Each equivalent form of the case that stock transformers accepts, with its ids."""
     seen = []
-    for as_parts, as_json, silence, developer in product(
-        (False, True), (False, True), ("", None, ...), ("developer", "system")
+    given = case["messages"], list(map(separate_reasoning, case["messages"]))
+    for written, as_parts, as_json, silence, developer in product(
+        given, (False, True), (False, True), ("", None, ...), ("developer", "system")
     ):
-        messages = [reform(m, as_parts, as_json, silence, developer) for m in case["messages"]]
+        messages = [reform(m, as_parts, as_json, silence, developer) for m in written]
         wrapped = [
             tool if "function" in tool else {"type": "function", "function": tool}
             for tool in case.get("tools") or ()
@@ -139,9 +150,36 @@ def encode_each_form(stock: Any, case: Case) -> Iterator[list[int]]:
             if (form := {**case, "messages": messages, "tools": tools or None}) not in seen:
                 seen.append(form)
                 try:
-                    yield apply(stock, form)
+                    yield form, apply(stock, form)
                 except Exception:  # A template can raise anything.
                     continue
+
+
+def loses_a_part(stock: Any, form: Case, ids: list[int]) -> bool:
+    """Whether the ids stay the same with other system text, or with a call to another tool. Our
+    code keeps both where it can, so it rightly differs."""
+    messages = form["messages"]
+    for at, message in enumerate(messages):
+        if message["role"] == "system":
+            text = [{"type": "text", "text": "Other"}]
+            change = {"content": "Other" if isinstance(message["content"], str) else text}
+        elif calls := message.get("tool_calls"):
+            renamed = [c | {"function": c["function"] | {"name": "other"}} for c in calls]
+            change = {"tool_calls": renamed}
+        else:
+            continue
+        changed = [*messages[:at], message | change, *messages[at + 1 :]]
+        if changed != messages and apply(stock, form | {"messages": changed}) == ids:
+            return True
+    return False
+
+
+def separate_reasoning(message: Message) -> Message:
+    """Reasoning that opens a reply's text, moved to a field of its own."""
+    content = message.get("content") if message["role"] == "assistant" else None
+    if not (inline := isinstance(content, str) and INLINE_REASONING.fullmatch(content)):
+        return message
+    return message | {"reasoning_content": inline[1].strip("\n"), "content": inline[2]}
 
 
 def reform(
@@ -202,7 +240,7 @@ def list_strings(value: Any) -> Iterator[str]:
             yield from list_strings(item)
 
 
-def match_any(tokens: dict[str, int]) -> re.Pattern[str]:
+def match_any(tokens: Iterable[str]) -> re.Pattern[str]:
     """Matches, with no width, where one of the tokens starts."""
     return re.compile(f"(?={'|'.join(map(re.escape, tokens)) or '(?!)'})(.)", re.DOTALL)
 
