@@ -59,7 +59,9 @@ class ChatTemplate:
             self.variables = frozenset(undeclared.intersection(_list_reads(tree.body, set())))
             literals = (*tree.find_all(nodes.Const), *tree.find_all(nodes.TemplateData))
             values = (node.as_const(nodes.EvalContext(sandbox)) for node in literals)
-            self.strings = frozenset(value for value in values if isinstance(value, str))
+            # Finding the variables has folded each list of constants into one constant.
+            items = (i for v in values for i in (v if isinstance(v, (list, tuple, dict)) else [v]))
+            self.strings = frozenset(item for item in items if isinstance(item, str))
             self.keys = self.strings | {node.attr for node in tree.find_all(nodes.Getattr)}
             self.has_tags = tree.find(nodes.ExtensionAttribute) is not None
             filters = {node.name for node in tree.find_all(nodes.Filter)}
