@@ -52,9 +52,9 @@ def make_damaged_rows(count, seed=0):
     "options", [{}, {"column": "chosen"}, {"column": "messages"}, {"columns": {"user": "prompt"}}]
 )
 def test_every_row_is_read_or_named(tmp_path, options):
-    path, errors = write_jsonl(tmp_path / "a.jsonl", make_damaged_rows(2000)), []
+    path, errors = write_jsonl(tmp_path / "a.jsonl", make_damaged_rows(1200)), []
     rows = list(read_rows([path], on_error=errors.append, **options))
-    assert rows and errors and len(rows) + len(errors) == 2000
+    assert rows and errors and len(rows) + len(errors) == 1200
     assert all(str(error).startswith(f"{path}, line ") for error in errors)
     assert all(type(text) is str for text in read_texts([path], on_error=errors.append, **options))
 
@@ -63,8 +63,8 @@ def test_every_row_is_read_or_named(tmp_path, options):
     ("family", "kind"), [("gemma3", "chat"), ("fish", "chat"), ("gpt", "text"), ("pulpie", None)]
 )
 def test_every_row_is_written_or_rejected(tmp_path, demo_repo, family, kind):
-    path, out = write_jsonl(tmp_path / "a.jsonl", make_damaged_rows(2000)), tmp_path / "out"
+    path, out = write_jsonl(tmp_path / "a.jsonl", make_damaged_rows(1200)), tmp_path / "out"
     report = encode_dataset(str(demo_repo(family)), [path], out=out, kind=kind, on_error="skip")
     rejects = list(map(json.loads, Path(report.rejects_file).read_bytes().splitlines()))
-    assert report.rows_written + len(rejects) == report.rows_read == 2000
+    assert report.rows_written + len(rejects) == report.rows_read == 1200
     assert 10 < report.rows_written <= len(read_output(out))

@@ -4,6 +4,7 @@ Expected ids are transformers' rendering, or text written out here, encoded by `
 """
 
 import json
+import random
 
 import pytest
 from tokenizers import Tokenizer
@@ -12,7 +13,7 @@ from transformers import PreTrainedTokenizerFast
 from hf_tokenizers import load
 from hf_tokenizers.data.job import encode_dataset
 from hf_tokenizers.data.reading import text_files
-from tests.data.foreign_rows import CALL, PAIRS, TOOL_CHATS, TOOLS, sharegpt
+from tests.data.foreign_rows import CALL, GOOD, PAIRS, TOOL_CHATS, TOOLS, sharegpt
 from tests.data.samples import chat, read_files, read_output, write_jsonl
 from tests.data.test_damaged_rows import make_damaged_rows
 from tests.templates.corpus import write_stand_in
@@ -114,6 +115,16 @@ def test_a_chat_is_split_where_one_row_would_lose_reasoning(encode, backend, sho
     assert show(whole["labels"]) == "A<|im_end|><think>two</think>B<|im_end|>"
 
 
+def test_an_empty_reasoning_block_is_not_counted_as_reasoning(encode, tmp_path):
+    template = TEMPLATE.replace("message.reasoning_content and", "message.role == 'assistant' and")
+    template = template.replace(
+        "+ message.reasoning_content +", "+ (message.reasoning_content or '') +"
+    )
+    _, report = encode([chat("Q", "A")], write_stand_in(template, tmp_path / "model"))
+    assert (report.reasoning_tokens, report.reply_tokens) == (0, report.trained_tokens)
+    assert report.trained_tokens > 2
+
+
 def test_split_turns_follows_a_history_that_loses_no_text(encode, tmp_path, show):
     template = TEMPLATE.replace(
         "'<|im_end|>\n' }}",
@@ -144,6 +155,40 @@ def test_a_key_that_matters_is_refused_and_any_other_is_named(encode, key):
     with pytest.raises(ValueError, match=f"line 1: message 2: .*--drop {key}"):
         encode(rows)
     assert encode(rows, drop=[key])[1].warnings == ["Message keys not read: 'lang'."]
+
+
+def test_a_message_means_to_a_file_what_it_means_to_encode_chat(encode, stock):
+    text, call = {"type": "text", "text": "x"}, {"function": CALL}
+    contents = ["A", "A", "A", "", " ", None, 7, [], [text], [text, {**text, "train": False}]]
+    contents += [[{"type": "thinking", "thinking": "R"}, text], [{"type": "image"}], {"c": 2}, [1]]
+    contents += ["<think>R</think>A", '{"c": 2}', [{**text, "loss_spans": [0]}], [{"c": 2}]]
+    extras = {
+        **{name: [0, 1, False, 0.5, "0", None] for name in ("weight", "loss_mask", "masked")},
+        **{name: ["R", "", None, 1] for name in ("reasoning", "name", "context", "id", "lang")},
+        "tool_calls": [[call], [], None, json.dumps([call]), [CALL], [{**call, "weight": 0}], 0],
+        "function_call": [CALL, None, {}],
+        "label": [False, "x"],
+    }
+    random_, tokenizer = random.Random(0), load(stock)
+
+    def write(role):
+        keys = random_.sample(list(extras), random_.randint(0, 2))
+        message = {"role": role, "content": random_.choice(contents)}
+        return message | {key: random_.choice(extras[key]) for key in keys}
+
+    roles = ["assistant"] * 3 + ["user", "tool", "function", "developer"]
+    chats = [[*chat("Q"), write(random_.choice(roles)), GOOD[0]] for _ in range(600)]
+    written, report = encode(chats, on_error="skip", drop=["reasoning"])
+    with open(report.rejects_file) as rejects:
+        rejected, rows = {json.loads(line)["line"] for line in rejects}, iter(written)
+    assert 100 < len(rejected) < 500
+    for line, messages in enumerate(chats, 1):
+        try:
+            encoded = tokenizer.encode_chat(messages, drop=["reasoning"])
+            expected = {name: encoded[name] for name in ("input_ids", "labels")}
+        except ValueError:
+            expected = None
+        assert (None if line in rejected else next(rows)) == expected, messages[1]
 
 
 def test_options_and_one_date_reach_the_template(encode, tmp_path, stock, show):

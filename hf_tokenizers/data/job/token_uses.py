@@ -62,6 +62,10 @@ def _list_uses(chat: Chat) -> Iterator[str | None]:
     parts = chat.program.layout.parts
     # Reasoning that is written inside a reply's text has no field, only the markers around it.
     closers = {p.message: at for at, p in enumerate(parts) if p.sampled and "</think>" in p.text}
+    # The empty block that some templates put before a reply is no reasoning.
+    thinkers = {
+        p.message for at, p in enumerate(parts) if p.slot and at < closers.get(p.message, 0)
+    }
     for at, part in enumerate(parts):
         if part.slot and part.text in _USE_OF_FIELD:
             yield _USE_OF_FIELD[part.text]
@@ -70,7 +74,7 @@ def _list_uses(chat: Chat) -> Iterator[str | None]:
         elif not part.sampled:  # Tools are no slots, but text that the template has written.
             defines_tools = part.kind == "text" and any(name in part.text for name in names)
             yield "tool_tokens" if defines_tools else None
-        elif at <= closers.get(part.message, -1):
+        elif part.message in thinkers and at <= closers[part.message]:
             yield "reasoning_tokens"
         else:
             is_call = not part.slot and "tool_calls" in messages[part.message]

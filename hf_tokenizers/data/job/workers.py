@@ -1,5 +1,6 @@
 """Where shards run: in this process, in a pool of processes, or on a Dask cluster."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -70,6 +71,7 @@ def _open_pool(workers: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
 
 def _prepare_process() -> None:
     limit_threads()
+    gc.freeze()  # A collection would write to every object, and so copy the parent's memory.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -111,8 +111,11 @@ def _add_turn(messages: list[Message], turn: Any, roles: Mapping[str, str]) -> N
         _add_calls(messages, content, keys)
         return
     role = roles.get(plain_name, name) or plain_name
-    if calls := decode_json(keys.pop("tool_calls", None)):
-        keys["tool_calls"] = list(map(read_call, list_json(calls)))
+    if (calls := decode_json(keys.pop("tool_calls", None))) not in (None, ""):
+        keys["tool_calls"] = [
+            call if type(call) is dict and "function" in call else read_call(call)
+            for call in list_json(calls)
+        ]
     if role == "assistant" and messages and messages[-1].keys() == {"role", "reasoning_content"}:
         keys = messages.pop() | keys  # Reasoning that came as an item of its own.
         del keys["role"]
