@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from os.path import commonprefix
 from typing import Any, TypeVar
 
 from .chat_compiler import Compiler
 from .chat_messages import TRAIN_ON, Conversation, Request, as_list, read_conversation
 from .chat_packing import Chat, Row, encode_rows, fill
-from .chat_probes import Habits
+from .chat_probes import THINK_END, Habits
 from .chat_truncation import check_max_length, fit
 from .plain_text import CUT, ESCAPE, ChatError
 from .vocabulary import Vocabulary
 
 Result = TypeVar("Result")
+MAX_COMPARED_MESSAGES = 16
 
 
 def for_each_chat(
@@ -114,8 +116,13 @@ class ChatEncoder:
         replies = replies[-1:] if request.train_on == "last" else replies
         trained = [at for at in replies if "weight" not in whole.messages[at]]
         groups: list[tuple[str, list[int]]] = []  # A row's text, and the replies that it trains.
+        spell = cache(lambda at: self.spell_as_sampled(whole.select(range(at + 1)), request))
+        earliest = {_classify_reply(whole, at): at for at in reversed(trained)}
         for at in reversed(trained):
-            text = self.spell_as_sampled(whole.select(range(at + 1)), request)
+            # Spelling every prefix of a long chat would take quadratic time. Templates rewrite old
+            # replies before new ones, so if the earliest of a kind is kept, the later ones are.
+            alike = earliest[_classify_reply(whole, at)] if at > MAX_COMPARED_MESSAGES else at
+            text = spell(alike if groups and groups[0][0].startswith(spell(alike)) else at)
             group = next((members for longer, members in groups if longer.startswith(text)), None)
             if group is None:
                 groups.append((text, group := []))
@@ -191,6 +198,12 @@ class ChatEncoder:
         ids = [_cut_at_stop(row).list_ids() for row in rows]
         size = min(len(commonprefix(ids)), *(row.trained[0] for row in rows))
         return [ids[0][:size], *(each[size:] for each in ids)]
+
+
+def _classify_reply(conversation: Conversation, at: int) -> tuple[Any, ...]:
+    previous, reply = conversation.messages[at - 1], conversation.messages[at]
+    text, calls = str(reply.get("content", "")), len(reply.get("tool_calls", ()))
+    return previous["role"], *reply, calls, not text, text == text.strip(), THINK_END in text
 
 
 def _cut_at_stop(row: Row) -> Row:

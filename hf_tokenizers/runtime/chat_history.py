@@ -60,6 +60,8 @@ class TurnFinder:
             )
 
     def find_last_role(self, ids: list[int]) -> str:
+        if not self._headers["assistant"]:  # No token tells a reply from the turn before it.
+            return "assistant"
         for at in range(len(ids) - 1, -1, -1):
             if ids[at] in self._openers and not (at == len(ids) - 1 and ids[at] in self.stop_ids):
                 role = self._read_role(ids, at) or "assistant"
@@ -94,10 +96,8 @@ def extend(
     """What to append to `ids`: whatever their last turn lacks, and then the `new` messages.
 
     The template is run on the `earlier` messages, or on a few that stand in for them."""
-    if earlier is None:
-        before = _make_up_history(turns, ids, new, read_names)
-    else:
-        before = read_conversation(earlier, replace(request, system=None)).messages
+    given = None if earlier is None else read_conversation(earlier, replace(request, system=None))
+    before = (given and given.messages) or _make_up_history(turns, ids, new, read_names)
     indices = [NO_MESSAGE] * len(before) + list(new.indices)
     whole = Conversation(before + new.messages, indices, new.tools, new.documents, new.options)
     request = replace(request, mask="sampled", first_new=len(before))

@@ -100,7 +100,8 @@ def _list_parts(
     for position, message in reader.find_owners(sampled):
         changes.append((position, len(changes), "owner", message))
     for message, span in sampled.items():
-        changes += [(span.start, len(changes), "reply", message), (span.end, -1, "reply", None)]
+        if span.start < span.end:
+            changes += [(span.start, len(changes), "reply", message), (span.end, -1, "reply", None)]
     for span in _find_muted(renderer, reader):
         changes += [(span.start, len(changes), "muted", True), (span.end, -1, "muted", False)]
     changes = sorted([*changes, (len(reader.rendered) + 1, 0, "owner", NO_MESSAGE)], reverse=True)
@@ -126,6 +127,8 @@ def _list_parts(
                 in_tags = text == TAG_START
             elif slot := renderer.trace.slots.get(text):
                 origin = renderer.origins[slot.text]
+                if is_sampled and origin.message != owner and origin.field not in ASIDES:
+                    raise reader.refuse(owner, "writes another message's text inside this reply")
                 is_own = origin.field in ASIDES or origin.message in reader.texts
                 message = owner if is_own else origin.message
                 yield Part("slot", origin.field, message, is_sampled or in_tags, slot, muted)
@@ -202,6 +205,8 @@ def _find_lost_calls(renderer: Renderer, habits: Habits) -> list[Loss]:
     if not bare:
         return []
     shown = renderer.render(len(renderer.messages), renderer.request.ending == "prompt", rename)
+    if renderer.request.ending not in ("prompt", "closed"):  # It is cut before the last calls.
+        shown = shown.partition(bare.get((len(renderer.messages) - 1, 0), OPENING * 2))[0]
     names = set(re.findall(r"zq\d+qz", shown))
     return [Loss("tool_calls", at) for (at, _), name in bare.items() if name not in names]
 

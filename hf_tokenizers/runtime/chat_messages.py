@@ -17,8 +17,10 @@ MAX_MESSAGES, MAX_TOOLS, MAX_DEPTH, MAX_ROLE_LENGTH = 100_000, 4096, 64, 64
 TRAIN_ON = ("assistant", "last", "all")
 USUAL_ROLES = frozenset(("system", "user", "assistant", "tool"))
 SYSTEM_ROLES = ("system", "developer")
+KNOWN_ROLES = USUAL_ROLES | {"developer", "model", "observation", "ipython"}
 TRAINING_FLAGS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask")
 _ALL_FLAGS = frozenset((*TRAINING_FLAGS, "masked"))  # That is torchtune's, and means the opposite.
+_ROW_KEYS = {"messages", "tools", "functions", "documents", "tool_choice", "parallel_tool_calls"}
 _CALL_KEYS = frozenset(("function", "name", "arguments", "type", "id"))
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 # A key with one of these words changes what a message means, so it must not go unread.
@@ -31,6 +33,10 @@ _WEIGHTY_PAIR = re.compile(
     r"(label|learn)=(false|0(\.0)?)|channel=(analysis|commentary)|recipient=(?!all$).+"
 )
 _METADATA_KEY = re.compile(r"(signature|_(ids?|tokens|ms|time|duration|length|count|type))$")
+
+
+class JsonText(str):
+    """A tool's result that was given as data. A template that takes data is given it so."""
 
 
 class Function(TypedDict):
@@ -48,7 +54,7 @@ class Message(TypedDict, total=False):
     """OpenAI's form, with no nulls. Any other key, such as `name`, is kept as it was given."""
 
     role: str
-    content: str | list[dict[str, Any]] | dict[str, Any]  # Text, parts, or a result as an object.
+    content: str | list[dict[str, Any]]  # Text or parts.
     reasoning_content: str
     tool_calls: list[ToolCall]
     tool_call_id: str
@@ -101,18 +107,22 @@ def name_message(index: int) -> str:
 def read_conversation(given: Any, request: Request) -> Conversation:
     """Check a list of messages, or a mapping with `messages` and its own `tools`."""
     tools, documents, options = request.tools, request.documents, request.options
+    system = request.system
     if type(given) is not list:
         if isinstance(given, Mapping) and "messages" in given:
-            if given.get("tools") is not None:
-                tools = dump_tools(given["tools"])
+            for key in given.keys() - _ROW_KEYS:
+                refuse_unread_key(str(key), given[key], request.drop)
+            for key in ("functions", "tools"):
+                tools = tools if given.get(key) is None else dump_tools(given[key])
+            system = given.get("system") or system
             documents = given.get("documents") or documents
             if own := given.get("chat_template_kwargs"):
                 options = {**(options or {}), **_read_object(own, "`chat_template_kwargs`")}
             given = given["messages"]
         given = as_list(getattr(given, "messages", given))
     first = 0
-    if request.system is not None:
-        given, first = [{"role": "system", "content": request.system}, *given], NO_MESSAGE
+    if system is not None:
+        given, first = [{"role": "system", "content": system}, *given], NO_MESSAGE
     if len(given) > MAX_MESSAGES:
         raise size_error("the conversation", MAX_MESSAGES, "messages")
     messages: list[Message] = []
@@ -163,7 +173,7 @@ def read_message(given: Any, drop: frozenset[str] = frozenset()) -> Message:
         message["content"] = ""
     parts = message.get("content")
     is_muted = isinstance(parts, list) and parts and all("weight" in part for part in parts)
-    if not _pop_training_flags(rest) or is_muted:
+    if not _pop_training_flags(rest) or (is_muted and not (calls or reasoning)):
         message["weight"] = 0
     return {**message, **rest}  # type: ignore[typeddict-item]
 
@@ -171,7 +181,7 @@ def read_message(given: Any, drop: frozenset[str] = frozenset()) -> Message:
 def refuse_unread_key(key: str, value: Any, drop: frozenset[str]) -> None:
     """For a key that neither we nor the template read. Ids, dates and the like do no harm."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
-    is_empty = isinstance(value, (str, list, dict)) and not value
+    is_empty = value is None or (isinstance(value, (str, list, dict)) and not value)
     is_off = value is False and not re.search("loss|train|mask|weight", words)
     is_weighty = _WEIGHTY_KEY.search(words) and not (is_off or _METADATA_KEY.search(words))
     if isinstance(value, (str, int, float)) and not is_weighty:
@@ -201,11 +211,10 @@ def _read_role(role: Any) -> str:
 def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozenset[str]) -> Any:
     """Text or parts. Parts that hold reasoning are moved to `reasonings`."""
     if isinstance(content, str):
-        return str.__str__(content)
+        return content if type(content) is JsonText else str.__str__(content)
     is_list = isinstance(content, (list, tuple))
     if role == "tool" and not (is_list and content and all(map(_is_part, content))):
-        text = dump_json(content, "the result")
-        return json.loads(text) if isinstance(content, Mapping) else text
+        return JsonText(dump_json(read_data(content, "the result"), "the result"))
     if not is_list:
         found = type(content).__name__
         raise ChatError(f"`content` must be a string or a list of parts, but is {found}")
@@ -232,8 +241,11 @@ def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozense
 
 
 def _is_part(value: Any) -> bool:
-    kind = (_view_fields(value) or {}).get("type")
-    return isinstance(kind, str) and bool(re.search("text|image|audio|video", kind))
+    """Whether an item of a result is a content part, rather than data with a `type` key."""
+    part = {k: v for k, v in (_view_fields(value) or {}).items() if v is not None}
+    if part.get("type") in ("text", "input_text", "output_text"):
+        return part.keys() <= {"type", "text", "annotations", "cache_control", *_ALL_FLAGS}
+    return bool(re.fullmatch("(input_)?(image|audio|video)(_url)?", str(part.get("type"))))
 
 
 def _pop_training_flags(values: dict[str, Any]) -> bool:

@@ -145,8 +145,11 @@ class ChatMixin(ReplyMixin):
         encoder, request = self.chat_encoder, make_request("closed", train_on or "", **options)
         conversations, batched = as_batch(conversation)
         chats = for_each_chat(encoder.plan, conversations, request)
+        rows = encoder.encode(chats)
+        if max_length is not None:
+            rows = for_each_chat(encoder.fit, rows, max_length, cut_replies)
         output = Output(batched, return_tensors, padding, max_length, padding_side)
-        return self._label(chats, output, cut_replies, return_details)
+        return self._label(rows, output, return_details)
 
     def encode_turns(
         self,
@@ -172,17 +175,13 @@ class ChatMixin(ReplyMixin):
         encoder, request = self.chat_encoder, make_request("closed", train_on or "", **options)
         groups = for_each_chat(encoder.plan_turns, as_batch(conversation)[0], request)
         output = Output(True, return_tensors, padding, max_length, padding_side)
-        return self._label(
-            [c for group in groups for c in group], output, cut_replies, return_details
+        rows = iter(encoder.encode([chat for group in groups for chat in group]))
+        fitted = for_each_chat(
+            lambda group: [encoder.fit(next(rows), max_length, cut_replies) for _ in group], groups
         )
+        return self._label([row for group in fitted for row in group], output, return_details)
 
-    def _label(
-        self, chats: list[Chat], output: Output, cut_replies: bool, return_details: bool
-    ) -> BatchEncoding:
-        encoder = self.chat_encoder
-        rows = encoder.encode(chats)
-        if output.max_length is not None:
-            rows = for_each_chat(encoder.fit, rows, output.max_length, cut_replies)
+    def _label(self, rows: list[Row], output: Output, return_details: bool) -> BatchEncoding:
         if not return_details:
             return build_batch(self, rows, output, ("labels",))
         batch = build_batch(self, rows, output, ("labels", "message_indices"))

@@ -133,11 +133,20 @@ class Program:
                 for part in self.layout.parts
             ]
             turns = enumerate(pairwise([False, *flags, False]))
-            edges = [self.place(at, before) for at, (before, now) in turns if before != now]
+            edges = [
+                self.place(at, before or self._follows_other_text(at))
+                for at, (before, now) in turns
+                if before != now
+            ]
             self._edges = (
                 {selection: edges} if len(self._edges) > 16 else self._edges | {selection: edges}
             )
         return edges
+
+    def _follows_other_text(self, at: int) -> bool:
+        """Then a token that holds the end of that text and the start of this is not trained."""
+        earlier, part = self.layout.parts[max(0, at - 1)], self.layout.parts[at]
+        return earlier.slot is not None and earlier.message != part.message
 
     def place(self, part: int, rounds_up: bool = False) -> Place:
         piece, offset, first = self._homes[part]

@@ -11,6 +11,7 @@ from itertools import product
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from .chat_messages import KNOWN_ROLES
 from .chat_placeholders import Sealed, Trace, spell
 from .chat_sandbox import ChatTemplate
 from .plain_text import ChatError, match_any
@@ -61,7 +62,7 @@ class Habits:
         added_tokens: Collection[str],
         stop_tokens: Collection[str] = (),
     ) -> None:
-        self.template, self.special_tokens, self._stops = template, special_tokens, stop_tokens
+        self.template, self.special_tokens, self.stops = template, special_tokens, stop_tokens
         # Added words and runs of whitespace are vocabulary, whoever writes them.
         self._markup = {t for t in added_tokens if t[1:] and re.search(r"[^\w\s]", t)}
         self._token = re.compile(match_any(self._markup))
@@ -120,9 +121,12 @@ class Habits:
         return any(FIRST in self._show("developer", content) for content in (FIRST, parts))
 
     @cached_property
-    def takes_object_results(self) -> bool:
-        shown = self._show("tool", {KEY: RESULT})
-        return RESULT in shown and f"'{RESULT}'" not in shown
+    def result_types(self) -> tuple[type, ...]:
+        """The types besides text in which it takes a tool's result."""
+        mapping, items, number = (self._show("tool", v) for v in ({KEY: RESULT}, [RESULT], 4711))
+        written = {dict: mapping, list: items}.items()
+        kinds = [kind for kind, shown in written if RESULT in shown and f"'{RESULT}'" not in shown]
+        return (*kinds, *(int, float) * ("4711" in number))
 
     @cached_property
     def reply_roles(self) -> tuple[str, ...]:
@@ -318,7 +322,7 @@ class Habits:
         following = self.find_tokens(gap[len(shared) :])
         if following and (opens_next or not tokens):
             return ReplyEnd(following[0], following[0], True, tail)
-        last = next((t for t in tokens if t in self._stops), tokens[-1] if tokens else None)
+        last = next((t for t in tokens if t in self.stops), tokens[-1] if tokens else None)
         is_kept = last in self.find_tokens(shared) or not following
         return ReplyEnd(last, last if is_kept else following[0], False, tail)
 
@@ -409,6 +413,11 @@ class Habits:
             *(end.last for end in ends if end.last),
         }
         tokens.update(self.find_tokens(_between(self._instructed, FIRST, SECOND))[:1])
+        # It may make a token from a role's name, as in '<|' + role + '|>'.
+        spelled = self.find_tokens("\n".join(self.template.strings))
+        for role in KNOWN_ROLES - {"user", "assistant"}:
+            if named := {t for t in self._markup if role in t.lower() and t not in spelled}:
+                tokens |= named.intersection(self.find_tokens(self._show(role, FIRST)))
         return frozenset(tokens - self._reasoning_tokens)
 
     @property

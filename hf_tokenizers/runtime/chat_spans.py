@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from itertools import takewhile
 from os.path import commonprefix
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, name_message
-from .chat_placeholders import PLACEHOLDER
-from .chat_probes import ANSWER, FIRST, SECOND, ReplyEnd
+from .chat_placeholders import OPENING, PLACEHOLDER
+from .chat_probes import FIRST, ReplyEnd
 from .chat_rendering import Renderer
 from .chat_stand_ins import ASIDES
 from .plain_text import ChatError
@@ -17,14 +18,10 @@ from .plain_text import ChatError
 PLACEHOLDER_SIZE = 3
 
 
-class Bridge(NamedTuple):
-    """What follows a message's text when a reply is next."""
-
-    prompt: str  # Through the end of the generation prompt.
-    header: str | None  # If the message has no text: the start of that, to search for.
-
-
-Bridges = dict[str, Bridge]
+# A bridge is the end of a reply's prompt: all that follows the last text before the reply. It is
+# kept under a description of the messages that it depends on.
+Bridges = dict[str, str]
+_BRACKETED = re.compile(f"{PLACEHOLDER.pattern}[^{OPENING}]*{PLACEHOLDER.pattern}")
 
 
 class Span(NamedTuple):
@@ -51,13 +48,15 @@ class Reader:
             if origin.field not in ASIDES and not origin.is_number:
                 start = found[origin.message].start if origin.message in found else position
                 found[origin.message] = Span(start, position + PLACEHOLDER_SIZE)
-        in_order: dict[int, Span] = {}
-        following = len(self.rendered) + 10**9
-        for at in sorted(found, reverse=True):
-            is_moved = self._messages[at]["role"] in SYSTEM_ROLES
-            if found[at].end <= following or not is_moved:
-                in_order[at], following = found[at], found[at].start
-        return dict(reversed(in_order.items()))
+        in_order = dict(sorted(found.items()))
+        # A template may move system text to the front, or to the last question.
+        others = [at for at in in_order if self._messages[at]["role"] not in SYSTEM_ROLES]
+        for at in in_order.keys() - others:
+            count = bisect_left(others, at)
+            is_early = count and found[at].start < found[others[count - 1]].end
+            if is_early or (others[count:] and found[at].end > found[others[count]].start):
+                del in_order[at]
+        return in_order
 
     def find_sampled(self, replies: list[int], bridges: Bridges) -> dict[int, Span]:
         """Each reply from the end of its generation prompt through the token that stops it."""
@@ -65,72 +64,79 @@ class Reader:
         located, end = list(self.texts), 0
         for at in replies:
             count = bisect_left(located, at)
-            passed = self.texts[located[count - 1]].end if count else 0
             following = located[(after := count + (at in self.texts)) : after + 1]
             limit = self.texts[following[0]].start if following else len(self.rendered)
-            gap = Span(passed, self.texts[at].start if at in self.texts else limit)
-            start = max(end, self._find_start(at, gap, end, bridges))
+            gap = Span(end, self.texts[at].start if at in self.texts else limit)
+            start = max(
+                end, self._find_start(at, located[count - 1] if count else None, gap, bridges)
+            )
             own = self.texts.get(at, Span(start, start))
             if not start <= own.start <= own.end <= limit:
-                raise self._refuse(at, "writes another message's text inside this reply")
+                raise self.refuse(at, "writes another message's text inside this reply")
             spans[at] = Span(start, end := self._find_end(at, own.end, limit))
         return spans
 
-    def _find_start(self, at: int, gap: Span, last_end: int, bridges: Bridges) -> int:
-        """The reply starts in this `gap` between two texts, after the last reply's end."""
-        passed, limit = gap
-        shown = self._renderer.messages
-        # Most generation prompts depend on no more than the first and the latest message.
-        key = PLACEHOLDER.sub("\ud800", _describe([*shown[: min(at, 1)], *shown[at - 1 : at]]))
-        if self._habits.numbers_turns or not (bridge := bridges.get(key) or self._bridges.get(key)):
-            try:
-                bridge = self._bridges[key] = self._render_bridge(at)
-            except ChatError:
-                # A chat may open with a reply, which has no prompt.
-                if not at and at in self.texts:
-                    return self.texts[at].start
-                raise self._refuse(at, "has no generation prompt for this reply") from None
+    def _find_start(self, at: int, before: int | None, gap: Span, bridges: Bridges) -> int:
+        """Where the chat leaves a reply's prompt. `before` is the latest message with a text, and
+        `gap` runs from the previous reply's end to this one's text."""
+        passed, shown = 0 if before is None else self.texts[before].end, self._renderer.messages
+        # Most generation prompts depend on no more than the first and the latest messages.
+        key = self._describe_shape([*shown[: min(at, 1)], *shown[before or 0 : at]])
+        key += f"{at}" if self._habits.numbers_turns else ""
+        if key in bridges and (start := self._cross(bridges[key], passed, gap)) is not None:
+            return start
+        if key not in self._bridges:
+            self._bridges[key] = self._render_bridge(at, before)
             if self._renderer.trace.is_exact and not self._renderer.trace.new_constants:
-                bridges[key] = bridge
-        if (header := bridge.header) is None:
-            return self._follow(bridge.prompt, passed)
-        # This reply may leave the usual header at any of its tokens, as one with reasoning does.
-        for size in (len(header), *reversed([t.start() for t in self._token.finditer(header)])):
-            found = self.rendered.find(header[:size], max(passed, last_end - size), limit)
-            if found >= 0 and (size or not header):
-                return self._follow(
-                    bridge.prompt, self._skip_alike(at, header[:size], found, limit)
-                )
-        raise self._refuse(at, "writes no header for this reply")
+                bridges[key] = self._bridges[key]
+        if (start := self._cross(self._bridges[key], passed, gap)) is not None:
+            return start
+        return self._follow(self._bridges[key], passed) if at or at not in self.texts else gap.end
 
-    def _skip_alike(self, at: int, header: str, found: int, limit: int) -> int:
-        """A header that opens no turn, as after a result, also follows the results before it."""
-        role = self._messages[at - 1]["role"]
-        if self._habits.openers.isdisjoint(self._token.findall(header)):
-            while at > 1 and at - 1 not in self.texts and self._messages[at - 2]["role"] == role:
-                found, at = max(found, self.rendered.find(header, found + 1, limit)), at - 1
-        return found
+    def _describe_shape(self, messages: list[dict[str, Any]]) -> str:
+        described = self._renderer.trace.replace_numbers(_describe(messages))
+        return (PLACEHOLDER if self._renderer.trace.watching else _BRACKETED).sub(
+            OPENING, described
+        )
 
-    def _render_bridge(self, at: int) -> Bridge:
-        if not at or at - 1 in self.texts:
-            prompt, end = self._render_prompt(at, at - 1 if at else None)
-            return Bridge(prompt[end:], None)
-        # The message before has no text to go by, so see what would follow one that had.
-        say, previous = self._habits.say, self._renderer.messages[at - 1]
-        filled = previous | say(previous["role"], FIRST)
-        later = [say("assistant", ANSWER), say("user", SECOND)]
-        prompt = self._renderer.render(at, True, lambda shown: [*shown[:-1], filled])
-        history = self._renderer.render(at, False, lambda shown: [*shown[:-1], filled, *later])
-        prompt, history = (text.rpartition(FIRST)[2].lstrip() for text in (prompt, history))
-        header = commonprefix([prompt, history]).rstrip()
-        return Bridge(prompt, header.partition("\ud800")[0])
+    def _cross(self, bridge: str, passed: int, gap: Span) -> int | None:
+        """The end of what the chat shares with the bridge's header. None if that is not there."""
+        shared = self._follow(bridge, passed)
+        if shared == passed + len(bridge):
+            return shared
+        if not (tokens := list(self._token.finditer(bridge))):
+            return None
+        first = ([token for token in tokens if token[0] in self._habits.openers] or tokens)[-1]
+        into_header = shared - passed - first.start()
+        # A reply with reasoning may have another token where the prompt has one to skip it.
+        if into_header > 0 or (
+            not into_header and passed and self._token.match(self.rendered, shared)
+        ):
+            return shared
+        # The previous turn is written differently once it is history, so look for the header.
+        header, start = bridge[first.start() :], max(passed, gap.start - len(first[0]))
+        between = self._token.finditer(self.rendered, start, max(start, gap.end))
+        found = (token.start() for token in between if token[0] == first[0])
+        best = max(found, key=lambda at: self._follow(header, at) - at, default=None)
+        return None if best is None else self._follow(header, best)
+
+    def _render_bridge(self, at: int, before: int | None) -> str:
+        try:
+            if at:
+                prompt, end = self._render_prompt(at, before)
+                return prompt[end:]
+            # A chat may open with a greeting. See what follows a question instead.
+            prompt = self._renderer.render(0, True, lambda _: [self._habits.say("user", FIRST)])
+            return prompt.rpartition(FIRST)[2]
+        except ChatError:
+            raise self.refuse(at, "has no generation prompt for this reply") from None
 
     def _render_prompt(self, at: int, before: int | None) -> tuple[str, int]:
         """The prompt of a reply, and where the text of the message `before` it ends there."""
         prompt = self._renderer.render(at, True)
         texts = self._find_texts(list(self._renderer.locate(prompt)))
         if before is not None and before not in texts:
-            raise self._refuse(at, "leaves the previous message out of this reply's prompt")
+            raise self.refuse(at, "leaves the previous message out of this reply's prompt")
         return prompt, 0 if before is None else texts[before].end
 
     def _follow(self, bridge: str, position: int) -> int:
@@ -157,7 +163,7 @@ class Reader:
     def get_reply_end(self, at: int) -> ReplyEnd:
         end = self._habits.reply_ends[min(2, len(self._messages[at].get("tool_calls", ())))]
         if end is None:
-            raise self._refuse(at, "does not write even a plain reply")
+            raise self.refuse(at, "does not write even a plain reply")
         return end
 
     def _find_end(self, at: int, position: int, limit: int) -> int:
@@ -166,6 +172,14 @@ class Reader:
         if end.last not in self._habits.stop_tokens and (several := self._habits.reply_ends[2]):
             end = several if any(token[0] == several.last for token in tokens) else end
         ends = [token.end() for token in tokens if token[0] in (end.last, end.earlier)]
+        closing = list(takewhile(lambda token: token[0] not in self._habits.openers, tokens))
+        if "tool_calls" in message and closing and not end.opens_next:
+            # An option can make a call end with another token than the probes saw.
+            is_other = not ends or (
+                closing[-1][0] in self._habits.stops and closing[-1].end() < ends[0]
+            )
+            if is_other and end.last:
+                return closing[-1].end()
         if not ends:
             rest = self.rendered[position:limit]
             blank, found, _ = rest.partition(end.tail or " ")
@@ -206,7 +220,7 @@ class Reader:
             previous, position = at, max(position, text.end)
         return owners
 
-    def _refuse(self, at: int, problem: str) -> ChatError:
+    def refuse(self, at: int, problem: str) -> ChatError:
         place = name_message(self._renderer.conversation.indices[at])
         return ChatError(
             f"{place}: no labels can be given, since the template {problem}", "no labels"
@@ -214,7 +228,8 @@ class Reader:
 
 
 def _describe(value: object) -> str:
-    """A message as one string, with its placeholders as they are."""
+    """A message as one string, with its placeholders as they are, and without its id."""
     if isinstance(value, dict):
-        return "".join([f"\0{key}\0{_describe(item)}" for key, item in value.items()])
+        items = (pair for pair in value.items() if pair[0] != "tool_call_id")
+        return "".join([f"\0{key}\0{_describe(item)}" for key, item in items])
     return "".join(map(_describe, value)) if isinstance(value, list) else str(value)

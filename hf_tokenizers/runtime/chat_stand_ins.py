@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from .chat_messages import (
+    KNOWN_ROLES,
     NO_MESSAGE,
     SYSTEM_ROLES,
+    JsonText,
     Message,
     Request,
     ToolCall,
@@ -37,7 +40,6 @@ Field = Literal[
 # These do not show where a message lies. A call's name counts as an id: its result may repeat it.
 ASIDES = ("documents", "tools", "id")
 _OUR_KEYS = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "weight"}
-KNOWN_ROLES = {*SYSTEM_ROLES, "user", "assistant", "model", "tool", "observation", "ipython"}
 _INLINE_REASONING = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.DOTALL)
 
 
@@ -202,10 +204,10 @@ class StandIns:
         self, content: Any, role: str, origin: Origin, tokens: Collection[str]
     ) -> Any:
         takes_text, takes_parts = self._habits.content_forms(role)
-        if isinstance(content, dict):
-            if self._habits.takes_object_results:
-                return self._show_value(content, origin)
-            content = dump_json(content, "the result")
+        if isinstance(content, JsonText):
+            if type(value := json.loads(content)) in self._habits.result_types:
+                return self._show_value(value, origin)
+            content = str.__str__(content)
         if isinstance(content, list):
             if not takes_parts and all(part.keys() == {"type", "text"} for part in content):
                 content = "".join(part["text"] for part in content)

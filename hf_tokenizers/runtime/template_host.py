@@ -43,10 +43,9 @@ class TemplateMixin(FamilyMixin):
 
     def __setattr__(self, name: str, value: Any) -> None:
         changes = name in ("chat_template", "stop_tokens", "marker_tokens", "output_size")
-        if changes and value != vars(self).get(name):
+        # A template can write any of the named special tokens.
+        if (changes and value != vars(self).get(name)) or name.endswith(("_token", "_token_id")):
             self._forget_vocabulary()
-        elif name.endswith(("_token", "_token_id")):  # Templates can write these.
-            self._forget_vocabulary(only_compiled=True)
         super().__setattr__(name, value)
 
     @property
@@ -105,6 +104,10 @@ class TemplateMixin(FamilyMixin):
                 templates, vocabulary, self._get_code_encoder()
             )
         return encoder
+
+    def _list_escaped(self) -> frozenset[str]:
+        passed = self.vocabulary.compiled.get("passed", {}).values()
+        return super()._list_escaped().union(*(each.vocabulary.packed_tokens for each in passed))
 
     def _get_turn_finder(self, has_tools: bool = False) -> TurnFinder:
         habits = self.chat_encoder.get_compiler(has_tools).habits

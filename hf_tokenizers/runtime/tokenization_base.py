@@ -67,11 +67,12 @@ class FamilyMixin(Host):
             _VOCABULARIES[self] = vocabulary
         return vocabulary
 
-    def _forget_vocabulary(self, only_compiled: bool = False) -> None:
-        if not only_compiled:
-            _VOCABULARIES.pop(self, None)
-        elif self in _VOCABULARIES:
-            _VOCABULARIES[self].compiled.clear()
+    def _forget_vocabulary(self) -> None:
+        _VOCABULARIES.pop(self, None)
+
+    def _list_escaped(self) -> frozenset[str]:
+        """The tokens that may stand, escaped, in text that this tokenizer rendered."""
+        return frozenset(self.vocabulary.packed_tokens)
 
     def _list_special(self) -> dict[str, int]:
         added = self.added_tokens_decoder.items()
@@ -223,15 +224,17 @@ class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
     def _reading_marks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For text that we rendered with marks in it: a twin whose backend knows them. Our own
         backend stays the vendor's, so that it is saved unchanged."""
-        if self._is_generated(self.chat_template) or not _holds_mark([*args, *kwargs.values()]):
+        if not _holds_mark([*args, *kwargs.values()]):
             return self
-        compiled = self.vocabulary.compiled
-        if "mark reader" not in compiled:
-            compiled["mark reader"] = open_mark_reader(
-                self._get_pipeline(), self.vocabulary.packed_tokens
-            )
+        compiled, escaped = self.vocabulary.compiled, self._list_escaped()
+        if self._is_generated(self.chat_template) and len(escaped) == len(
+            self.vocabulary.packed_tokens
+        ):
+            return self
+        if escaped not in compiled:
+            compiled[escaped] = open_mark_reader(self._get_pipeline(), escaped)
         twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self), _tokenizer=compiled["mark reader"])
+        twin.__dict__.update(vars(self), _tokenizer=compiled[escaped])
         _VOCABULARIES[twin] = self.vocabulary
         return twin
 

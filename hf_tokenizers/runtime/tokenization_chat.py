@@ -16,7 +16,7 @@ from .chat_encoding import ChatEncoder
 from .chat_format import ChatFormat
 from .chat_history import TurnFinder  # noqa: F401
 from .chat_layout import Part  # noqa: F401
-from .chat_messages import Message, dump_json
+from .chat_messages import Message
 from .chat_methods import ChatMixin
 from .chat_packing import Chat
 from .chat_placeholders import Edit  # noqa: F401
@@ -150,7 +150,7 @@ class FormatMixin(ChatMixin):
             content = [part for part in content if part["type"] in ("text", "codes")]
         return {
             "role": "system" if role == "developer" and not habits.takes_developer else role,
-            "content": dump_json(content, "the result") if isinstance(content, dict) else content,
+            "content": content,
             "reasoning_content": self._chat_format.reasoning and message.get("reasoning_content"),
             "modality": message.get("modality"),
         }
