@@ -1,4 +1,4 @@
-"""Chat tokenizers that give the ids a model was trained on, by every route."""
+"""Exact, safe and fast token ids for any chat model, from its own template."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from ..runtime.chat_probes import Habits
+from ..runtime.chat_frames import Habits
 from ..runtime.chat_sandbox import ChatTemplate, compile_template
 from .ordinary_chats import CALL, DOCUMENT, ORDINARY_CHATS, ORDINARY_PROMPTS, RESULT, TOOL, chat
 from .source_vocabulary import SPECIAL_NAMES, open_backend, read_settings

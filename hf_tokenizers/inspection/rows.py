@@ -15,7 +15,8 @@ from ..data.job.tokenizers import get_reply_role, takes_blocks
 from ..data.reading import Row, read_row
 from ..data.reading.records import Record
 from ..loading import load
-from ..runtime.chat_messages import as_list, dump_tools, read_tools
+from ..runtime.chat_messages import dump_tools, read_tools
+from ..runtime.chat_values import as_list
 from ..runtime.plain_text import ChatError
 from ..runtime.tokenization_base import FamilyMixin
 from .blocks import show_blocks

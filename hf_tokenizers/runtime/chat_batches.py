@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
-from .chat_messages import NO_MESSAGE, as_list
+from .chat_messages import NO_MESSAGE
 from .chat_packing import Row, join_rows
+from .chat_values import as_list
 from .vocabulary import IGNORED
 
 _FILLERS = {"labels": IGNORED, "message_indices": NO_MESSAGE}

@@ -9,15 +9,16 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from .chat_frames import Habits
 from .chat_layout import Layout, Loss, Tokens, lay_out
-from .chat_messages import KNOWN_ROLES, NO_MESSAGE, Conversation, Request, dump_json, name_message
+from .chat_messages import KNOWN_ROLES, NO_MESSAGE, Conversation, Request, name_message
 from .chat_packing import Chat, Program, Selection, fill
 from .chat_placeholders import SHIELD
-from .chat_probes import Habits
 from .chat_rendering import DirectRenderer, Renderer
 from .chat_shields import Shields
 from .chat_spans import Bridges
 from .chat_stand_ins import Constants, Dialect, StandIns
+from .chat_values import dump_json
 from .plain_text import ChatError
 from .vocabulary import Vocabulary
 

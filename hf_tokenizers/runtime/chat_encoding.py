@@ -9,10 +9,12 @@ from os.path import commonprefix
 from typing import Any, TypeVar
 
 from .chat_compiler import Compiler
-from .chat_messages import TRAIN_ON, Conversation, Request, as_list, read_conversation
+from .chat_frames import Habits
+from .chat_messages import TRAIN_ON, Conversation, Request, read_conversation
 from .chat_packing import Chat, Row, encode_rows, fill
-from .chat_probes import THINK_END, Habits
+from .chat_probes import THINK_END
 from .chat_truncation import check_max_length, fit
+from .chat_values import as_list
 from .plain_text import CUT, ESCAPE, ChatError
 from .vocabulary import Vocabulary
 

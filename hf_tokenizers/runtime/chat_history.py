@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from .chat_encoding import ChatEncoder
+from .chat_frames import Habits
 from .chat_messages import NO_MESSAGE, Conversation, Message, Request, read_conversation
 from .chat_packing import Row
-from .chat_probes import KEY, NAME, VALUE, Habits
+from .chat_probes import KEY, NAME, VALUE
 from .plain_text import CUT, ESCAPE, ChatError
 from .vocabulary import Vocabulary
 

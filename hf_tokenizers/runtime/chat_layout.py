@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from .chat_messages import NO_MESSAGE, dump_json
+from .chat_frames import Habits
+from .chat_messages import NO_MESSAGE
 from .chat_placeholders import OPENING, PLACEHOLDER, SHIELD, TAG_END, TAG_START, Sealed, Slot
-from .chat_probes import Habits
 from .chat_rendering import Renderer
 from .chat_spans import PLACEHOLDER_SIZE, Bridges, Reader, Span
 from .chat_stand_ins import ASIDES
+from .chat_values import dump_json
 from .plain_text import CUT, ESCAPE, ChatError, match_any
 
 _STRAY_MARKS = re.compile(f"[\ud800-\udfff]|{ESCAPE}")

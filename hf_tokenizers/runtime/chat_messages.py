@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-import inspect
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
+from .chat_values import (
+    as_list,
+    as_mapping,
+    check_data,
+    check_value,
+    dump_json,
+    is_flat,
+    read_data,
+    read_list,
+    read_object,
+    view_fields,
+)
 from .plain_text import MAX_CHARACTERS, REASONING_KEYS, ChatError, check_text, size_error
 
 NO_MESSAGE = -1
-MAX_MESSAGES, MAX_TOOLS, MAX_DEPTH, MAX_ROLE_LENGTH = 100_000, 4096, 64, 64
+MAX_MESSAGES, MAX_TOOLS, MAX_ROLE_LENGTH = 100_000, 4096, 64
 TRAIN_ON = ("assistant", "last", "all")
 USUAL_ROLES = frozenset(("system", "user", "assistant", "tool"))
 SYSTEM_ROLES = ("system", "developer")
@@ -22,7 +32,6 @@ TRAINING_FLAGS = ("weight", "loss_weight", "train", "training", "trainable", "lo
 _ALL_FLAGS = frozenset((*TRAINING_FLAGS, "masked"))  # That is torchtune's, and means the opposite.
 _ROW_KEYS = {"messages", "tools", "functions", "documents", "tool_choice", "parallel_tool_calls"}
 _CALL_KEYS = frozenset(("function", "name", "arguments", "type", "id"))
-_SCALARS = frozenset((str, int, float, bool, type(None)))
 # A key with one of these words changes what a message means, so it must not go unread.
 _WEIGHTY_KEY = re.compile(
     r"(?<![a-z])(loss|train|mask|weight|tool|function|image|img|audio|video|media|attachment"
@@ -117,7 +126,7 @@ def read_conversation(given: Any, request: Request) -> Conversation:
             system = given.get("system") or system
             documents = given.get("documents") or documents
             if own := given.get("chat_template_kwargs"):
-                options = {**(options or {}), **_read_object(own, "`chat_template_kwargs`")}
+                options = {**(options or {}), **read_object(own, "`chat_template_kwargs`")}
             given = given["messages"]
         given = as_list(getattr(given, "messages", given))
     first = 0
@@ -136,7 +145,7 @@ def read_conversation(given: Any, request: Request) -> Conversation:
                 usual = False
             if not usual:
                 message = read_message(message, request.drop)
-                size += _check_value(message)
+                size += check_value(message)
             else:
                 size += len(text)
                 if not text.isascii():
@@ -160,9 +169,10 @@ def read_message(given: Any, drop: frozenset[str] = frozenset()) -> Message:
         message["content"] = _read_content(content, message["role"], reasonings, drop)
     if reasonings and not all(isinstance(reasoning, str) for reasoning in reasonings):
         raise ChatError("`reasoning_content` must be a string, in a reply", "reasoning")
-    if reasoning := reasonings and "\n\n".join(dict.fromkeys(filter(None, reasonings))):
+    reasoning = "\n\n".join(dict.fromkeys(filter(None, reasonings))) if reasonings else ""
+    if reasoning or (reasonings and role == "assistant"):  # Some templates write an empty one.
         message["reasoning_content"] = reasoning
-    calls = _read_list(rest.pop("tool_calls", []), "`tool_calls`")
+    calls = read_list(rest.pop("tool_calls", []), "`tool_calls`")
     if older_call := rest.pop("function_call", None):
         calls.append(older_call)
     if calls:
@@ -220,7 +230,7 @@ def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozense
         raise ChatError(f"`content` must be a string or a list of parts, but is {found}")
     parts = []
     for number, given in enumerate(content, 1):
-        part = {k: v for k, v in (_view_fields(given) or {}).items() if v is not None}
+        part = {k: v for k, v in (view_fields(given) or {}).items() if v is not None}
         kind = part.get("type")
         weight = {} if _pop_training_flags(part) else {"weight": 0}
         if kind in ("thinking", "reasoning") and not weight:
@@ -242,7 +252,7 @@ def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozense
 
 def _is_part(value: Any) -> bool:
     """Whether an item of a result is a content part, rather than data with a `type` key."""
-    part = {k: v for k, v in (_view_fields(value) or {}).items() if v is not None}
+    part = {k: v for k, v in (view_fields(value) or {}).items() if v is not None}
     if part.get("type") in ("text", "input_text", "output_text"):
         return part.keys() <= {"type", "text", "annotations", "cache_control", *_ALL_FLAGS}
     return bool(re.fullmatch("(input_)?(image|audio|video)(_url)?", str(part.get("type"))))
@@ -259,8 +269,8 @@ def _pop_training_flags(values: dict[str, Any]) -> bool:
 
 def _read_call(given: Any, number: int, drop: frozenset[str]) -> ToolCall:
     what = f"call {number} of `tool_calls`"
-    call = _read_object(given, what)
-    function = _read_object(call.get("function") or call, what)
+    call = read_object(given, what)
+    function = read_object(call.get("function") or call, what)
     if not (isinstance(name := function.get("name"), str) and name.strip()):
         raise ChatError(f"{what} has no `name`", "bad tool call")
     for values in (call, function):
@@ -273,21 +283,15 @@ def _read_call(given: Any, number: int, drop: frozenset[str]) -> ToolCall:
             raise ChatError(f"{what} has {key!r:.40}, but no `arguments`", "bad tool call")
     if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
         arguments = {}
-    if not _is_flat(arguments):  # A round trip through JSON leaves only JSON's own types.
+    if not is_flat(arguments):  # A round trip through JSON leaves only JSON's own types.
         what = f"the arguments of {what}"
         text = arguments if type(arguments) is str else dump_json(arguments, what)
-        arguments = _read_object(text, what)
+        arguments = read_object(text, what)
     read: ToolCall = {"type": "function"}
     if call.get("id") is not None:
         read["id"] = str(call["id"])
     read["function"] = {"name": str.__str__(name), "arguments": dict(arguments)}
     return read
-
-
-def _is_flat(value: Any) -> bool:
-    if type(value) is not dict:
-        return False
-    return {str}.issuperset(map(type, value)) and _SCALARS.issuperset(map(type, value.values()))
 
 
 def dump_tools(tools: Any) -> str | None:
@@ -296,7 +300,7 @@ def dump_tools(tools: Any) -> str | None:
 
 
 def read_tools(text: str) -> list[dict[str, Any]]:
-    tools = _read_list(text, "`tools`")
+    tools = read_list(text, "`tools`")
     if len(tools) > MAX_TOOLS:
         raise size_error("`tools`", MAX_TOOLS, "tools")
     for number, tool in enumerate(tools, 1):
@@ -304,100 +308,4 @@ def read_tools(text: str) -> list[dict[str, Any]]:
         if not (isinstance(schema, dict) and isinstance(schema.get("name"), str)):
             problem = f"tool {number} must be a Python function, or a JSON schema with a `name`"
             raise ChatError(problem, "bad tool")
-    return _check_data(tools, "`tools`")
-
-
-def read_data(value: Any, what: str) -> Any:
-    """A checked copy made of JSON's types alone, which is all that a template is ever given."""
-    return _check_data(_parse_json(dump_json(value, what), what), what)
-
-
-def _check_data(plain: Any, what: str) -> Any:
-    try:
-        if _check_value(plain) > MAX_CHARACTERS:
-            raise size_error("it")
-    except ChatError as error:
-        raise error.at(what) from None
-    return plain
-
-
-def _check_value(value: Any, depth: int = 0) -> int:
-    """Check all the text in a value, and count it."""
-    if isinstance(value, str):
-        if not value.isascii():
-            check_text(value)
-        return len(value)
-    if not isinstance(value, (dict, list)):
-        return 1
-    if depth > MAX_DEPTH:
-        raise size_error("its nesting", MAX_DEPTH, "levels")
-    size = 0
-    for item in (*value, *value.values()) if isinstance(value, dict) else value:
-        size += len(item) if type(item) is str and item.isascii() else _check_value(item, depth + 1)
-    return size
-
-
-def _simplify(value: Any) -> Any:
-    if inspect.isfunction(value) or inspect.ismethod(value):
-        from transformers.utils import get_json_schema  # Reading a dataset does without it.
-
-        return get_json_schema(value)
-    if (values := _view_fields(value)) is not None:
-        return {key: item for key, item in values.items() if item is not None}
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"JSON has no {type(value).__name__}")
-
-
-_encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_simplify).encode
-
-
-def dump_json(value: Any, what: str) -> str:
-    try:
-        return _encode_json(value)
-    except Exception as error:  # transformers has its own errors for a function without hints.
-        raise ChatError(f"{what} cannot be written as JSON: {error}", "not JSON") from None
-
-
-def _parse_json(text: str, what: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ChatError(f"{what} must be valid JSON: {error}", "not JSON") from None
-
-
-def _read_object(value: Any, what: str) -> Mapping[str, Any]:
-    if type(value) is dict:
-        return value
-    value = _parse_json(value, what) if isinstance(value, str) else value
-    if (values := _view_fields(value)) is None:
-        raise ChatError(f"{what} must be an object, not {type(value).__name__}")
-    return values
-
-
-def _read_list(value: Any, what: str) -> list[Any]:
-    return as_list((_parse_json(value, what) or []) if isinstance(value, str) else value, what)
-
-
-def as_list(items: Any, what: str = "a conversation") -> list[Any]:
-    if type(items) is not list and (
-        isinstance(items, (str, bytes, Mapping)) or not isinstance(items, Iterable)
-    ):
-        raise ChatError(f"{what} must be a list, not {type(items).__name__}")
-    return list(items)
-
-
-def as_mapping(message: Any) -> Mapping[str, Any]:
-    if (values := _view_fields(message)) is None:
-        kind = type(message).__name__
-        raise ChatError(f"it must be a dict with `role` and `content`, not {kind}")
-    return values
-
-
-def _view_fields(value: Any) -> Mapping[str, Any] | None:
-    """A mapping, a dataclass or a pydantic model, such as the OpenAI SDK's, as a mapping."""
-    if type(value) is dict or isinstance(value, Mapping):
-        return value
-    if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    return value.model_dump() if hasattr(value, "model_dump") else None
+    return check_data(tools, "`tools`")

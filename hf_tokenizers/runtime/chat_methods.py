@@ -14,9 +14,10 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 from .chat_batches import Output, as_batch, build_batch
 from .chat_encoding import ChatEncoder, for_each_chat
 from .chat_history import extend
-from .chat_messages import Request, as_list, dump_tools, read_conversation
+from .chat_messages import Request, dump_tools, read_conversation
 from .chat_packing import Chat, Row
 from .chat_responses import as_ids
+from .chat_values import as_list
 from .plain_text import REASONING_KEYS
 from .reply_methods import ReplyMixin
 

@@ -39,11 +39,11 @@ class Call(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where a part starts: `offset` bytes into a piece, if the piece starts with the ids `lead`."""
+    """Where a part starts: `offset` bytes into a piece, if the piece starts with the ids `prefix`."""
 
     piece: int
     offset: int
-    lead: bytes
+    prefix: bytes
     part: int
     rounds_up: bool  # A token that lies across this place counts as standing before it.
 
@@ -155,10 +155,12 @@ class Program:
             return Place(piece, offset, b"", part, rounds_up)
         if any(each.slot for each in parts[first:part]):
             return Place(piece, offset, _NEVER, part, rounds_up)
-        (lead,) = self._vocabulary.text_encoder.encode_cached([self._join(range(first, part), ())])
+        (prefix,) = self._vocabulary.text_encoder.encode_cached(
+            [self._join(range(first, part), ())]
+        )
         if piece % 2:
-            return Place(piece, len(lead), lead, part, rounds_up)
-        size = self._measure(self.pieces[piece][offset:], lead, rounds_up)
+            return Place(piece, len(prefix), prefix, part, rounds_up)
+        size = self._measure(self.pieces[piece][offset:], prefix, rounds_up)
         return Place(piece, offset + size, b"", part, rounds_up)
 
     def locate(self, places: list[Place], pieces: list[bytes], texts: Sequence[Any]) -> list[int]:
@@ -166,20 +168,20 @@ class Program:
         starts = [0, *accumulate(map(len, pieces))]
         return [
             (starts[piece] + offset) // ID_SIZE
-            if pieces[piece].startswith(lead)
+            if pieces[piece].startswith(prefix)
             else (starts[piece] + self._find(pieces[piece], part, rounds_up, texts)) // ID_SIZE
-            for piece, offset, lead, part, rounds_up in places
+            for piece, offset, prefix, part, rounds_up in places
         ]
 
     def _find(self, ids: bytes, part: int, rounds_up: bool, texts: Sequence[Any]) -> int:
-        lead = self._join(range(self._homes[part][2], part), texts)
-        return self._measure(ids, self._vocabulary.text_encoder.encode([lead])[0], rounds_up)
+        prefix = self._join(range(self._homes[part][2], part), texts)
+        return self._measure(ids, self._vocabulary.text_encoder.encode([prefix])[0], rounds_up)
 
-    def _measure(self, ids: bytes, lead: bytes, rounds_up: bool) -> int:
-        """The size of the start of `ids` that spells what `lead` spells."""
-        if ids.startswith(lead):
-            return len(lead)
-        table, ours, theirs = self._vocabulary.token_bytes, unpack(ids), unpack(lead)
+    def _measure(self, ids: bytes, prefix: bytes, rounds_up: bool) -> int:
+        """The size of the start of `ids` that spells what `prefix` spells."""
+        if ids.startswith(prefix):
+            return len(prefix)
+        table, ours, theirs = self._vocabulary.token_bytes, unpack(ids), unpack(prefix)
         count = next(
             (n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), len(ours)
         )

@@ -82,7 +82,7 @@ class Renderer:
         texts = (
             [part.get("text", "") for part in content] if isinstance(content, list) else [content]
         )
-        return not ("reasoning_content" in last or "".join(map(str, texts)).strip())
+        return not (last.get("reasoning_content") or "".join(map(str, texts)).strip())
 
     def _tag_last_message(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         last = dict(messages[-1])

@@ -8,9 +8,10 @@ from itertools import takewhile
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from .chat_frames import ReplyEnd
 from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, name_message
 from .chat_placeholders import OPENING, PLACEHOLDER
-from .chat_probes import FIRST, ReplyEnd
+from .chat_probes import FIRST
 from .chat_rendering import Renderer
 from .chat_stand_ins import ASIDES
 from .plain_text import ChatError

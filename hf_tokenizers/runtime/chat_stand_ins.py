@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
+from .chat_frames import Habits
 from .chat_messages import (
     KNOWN_ROLES,
     NO_MESSAGE,
@@ -16,14 +17,13 @@ from .chat_messages import (
     Message,
     Request,
     ToolCall,
-    dump_json,
-    read_data,
     read_tools,
     refuse_unread_key,
 )
 from .chat_placeholders import MAX_PLACEHOLDERS, SHIELD, Sealed, spell, spell_number
-from .chat_probes import ABSENT, THINK_END, CallForm, Habits
+from .chat_probes import ABSENT, THINK_END, CallForm
 from .chat_shields import Marked, Shields
+from .chat_values import dump_json, read_data
 from .plain_text import ChatError, match_any, size_error
 
 Field = Literal[
@@ -128,7 +128,7 @@ class StandIns:
             shown["content"] = ""
         elif (nothing := (habits.call_form or CallForm()).content) is not ABSENT:
             shown["content"] = nothing
-        if thought:
+        if thought or (thought == "" and habits.reasoning_form != "part"):
             self._add_reasoning(shown, thought)
         if "tool_calls" in message:
             self._unanswered = []
@@ -317,11 +317,11 @@ class StandIns:
         if origin.muted and not cores and text.strip():
             raise ChatError("a part that holds only a marker cannot have a weight of its own")
         first, last = min(cores, default=0), max(cores, default=0)
-        lead = "".join(pieces[:first]) + pieces[first].partition(cores.get(first, " "))[0]
-        trail = pieces[last].rpartition(cores.get(last, " "))[2] + "".join(pieces[last + 1 :])
+        leading = "".join(pieces[:first]) + pieces[first].partition(cores.get(first, " "))[0]
+        trailing = pieces[last].rpartition(cores.get(last, " "))[2] + "".join(pieces[last + 1 :])
         for at, core in cores.items():
             before, _, after = pieces[at].partition(core)
-            muted = origin.muted and (lead * (at == first), trail * (at == last))
+            muted = origin.muted and (leading * (at == first), trailing * (at == last))
             own = origin._replace(muted=muted, is_early=at < len(pieces) - 1)
             if self._mode == "hidden":
                 core = self._hide(core.replace(SHIELD, ""), own)

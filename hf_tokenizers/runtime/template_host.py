@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import Any
 
 from .chat_encoding import ChatEncoder
+from .chat_frames import Habits
 from .chat_history import TurnFinder
-from .chat_messages import dump_json
-from .chat_probes import Habits
 from .chat_sandbox import compile_template
+from .chat_values import dump_json
 from .plain_text import ESCAPE, check_text
 from .tokenization_base import FamilyMixin, Reserved
 

@@ -14,13 +14,14 @@ from .chat_batches import Output  # noqa: F401
 from .chat_compiler import Cache  # noqa: F401
 from .chat_encoding import ChatEncoder
 from .chat_format import ChatFormat
+from .chat_frames import Habits
 from .chat_history import TurnFinder  # noqa: F401
 from .chat_layout import Part  # noqa: F401
 from .chat_messages import Message
 from .chat_methods import ChatMixin
 from .chat_packing import Chat
 from .chat_placeholders import Edit  # noqa: F401
-from .chat_probes import ContentForms, Habits
+from .chat_probes import ContentForms
 from .chat_rendering import Renderer  # noqa: F401
 from .chat_responses import for_each_row  # noqa: F401
 from .chat_sandbox import compile_template
@@ -28,6 +29,7 @@ from .chat_shields import Marked  # noqa: F401
 from .chat_spans import Span  # noqa: F401
 from .chat_stand_ins import Origin  # noqa: F401
 from .chat_truncation import check_max_length  # noqa: F401
+from .chat_values import as_list  # noqa: F401
 from .format_publishing import PublishedWriter
 from .format_template import TemplateWriter
 from .plain_text import ChatError  # noqa: F401

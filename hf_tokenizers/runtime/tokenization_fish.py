@@ -14,6 +14,7 @@ from .chat_batches import Output  # noqa: F401
 from .chat_compiler import Cache  # noqa: F401
 from .chat_encoding import for_each_chat  # noqa: F401
 from .chat_format import ChatFormat
+from .chat_frames import Habits  # noqa: F401
 from .chat_history import TurnFinder  # noqa: F401
 from .chat_layout import Part  # noqa: F401
 from .chat_messages import name_message
@@ -28,6 +29,7 @@ from .chat_shields import Marked  # noqa: F401
 from .chat_spans import Span  # noqa: F401
 from .chat_stand_ins import Origin  # noqa: F401
 from .chat_truncation import check_max_length  # noqa: F401
+from .chat_values import as_list  # noqa: F401
 from .format_publishing import PublishedWriter  # noqa: F401
 from .format_template import quote  # noqa: F401
 from .plain_text import ChatError
@@ -92,14 +94,28 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         return len(self)
 
     def get_token_id(self, token: str) -> int:
+        """A token's id, or an error where `convert_tokens_to_ids` would quietly give another.
+
+        >>> tokenizer.get_token_id("<|semantic:0|>") == tokenizer.semantic_begin_id
+        True
+        """
         return self._require_tokens([token])[token]
 
     def convert_codes_to_ids(self, codes: Any) -> list[int]:
-        """The ids of first-codebook codes, given alone or as the first row of a matrix."""
+        """The ids of first-codebook codes, given alone or as the first row of a matrix.
+
+        >>> [i - tokenizer.semantic_begin_id for i in tokenizer.convert_codes_to_ids([3, 5])]
+        [3, 5]
+        """
         codes = _as_integers(codes)
         return unpack(self._encode_codes(codes[None] if codes.ndim == 1 else codes))
 
     def convert_ids_to_codes(self, token_ids: Any) -> list[int]:
+        """The codes that audio ids stand for. Any other id is an error, not a wrong code.
+
+        >>> tokenizer.convert_ids_to_codes([tokenizer.semantic_begin_id + 3])
+        [3]
+        """
         ids = _as_integers(token_ids)
         if (others := ids[~self._is_audio(ids)]).size:
             raise ValueError(f"id {others[0]} is not an audio code; decode_codes leaves those out")
@@ -108,7 +124,13 @@ class FishTokenizerFast(FormatMixin, FastBackend):
     def build_speech_messages(
         self, text: str, references: Iterable[Any] = ()
     ) -> list[dict[str, Any]]:
-        """The prompt that speaks `text`, in the voices of `(transcript, codes)` references."""
+        """The prompt that speaks `text`, in the voices of `(transcript, codes)` references.
+
+        The model was trained on one exact wording of its instructions, which this writes.
+
+        >>> tokenizer.build_speech_messages("Hi")[0]
+        {'role': 'system', 'content': 'convert the provided text to speech'}
+        """
         transcripts, voices = [], []
         for number, reference in enumerate(references):
             if isinstance(reference, Mapping):
@@ -124,8 +146,8 @@ class FishTokenizerFast(FormatMixin, FastBackend):
             transcripts.append(reference[0] if tagged else f"<|speaker:{number}|>{reference[0]}")
         system: Any = SPEAK
         if voices:
-            lead = f"{SPEAK} reference to the following:\n\nText:\n"
-            texts = (lead, "\n".join(transcripts), "\n\nSpeech:\n")
+            opening = f"{SPEAK} reference to the following:\n\nText:\n"
+            texts = (opening, "\n".join(transcripts), "\n\nSpeech:\n")
             system = [{"type": "text", "text": part} for part in texts]
             system.append({"type": "codes", "codes": np.concatenate(voices, axis=1)})
         return [{"role": "system", "content": system}, {"role": "user", "content": text}]
@@ -142,7 +164,11 @@ class FishTokenizerFast(FormatMixin, FastBackend):
     ) -> Any:
         """The model's input, shape (codebooks + 1, length), or that and its unshifted labels.
 
-        By default it ends with the generation prompt, unless labels are asked for."""
+        By default it ends with the generation prompt, unless labels are asked for.
+
+        >>> len(tokenizer.build_code_matrix(chat[:1]))
+        11
+        """
         prompts = (not return_labels) if add_generation_prompt is None else add_generation_prompt
         ending, encoder = "prompt" if prompts else "closed", self.chat_encoder
         request = make_request(ending, train_on if return_labels else None, modality=modality)
@@ -172,7 +198,13 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         return np.concatenate(spans, axis=1)
 
     def decode_codes(self, generated: Any, *, prompt_length: int | None = None) -> Any:
-        """A reply's audio: shape (n,) from ids, or (codebooks, n) from a generated matrix."""
+        """A reply's audio: shape (n,) from ids, or (codebooks, n) from a generated matrix.
+
+        Text and the stop token are left out, so that the result can go to the codec.
+
+        >>> tokenizer.decode_codes(tokenizer.convert_codes_to_ids([3, 5]))
+        array([3, 5])
+        """
         values = _as_integers(generated)
         if values.ndim != 1 and values.shape[:-1] != (self.num_codebooks + 1,):
             raise ValueError(

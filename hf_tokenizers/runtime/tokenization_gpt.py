@@ -17,6 +17,7 @@ from .chat_batches import Output  # noqa: F401
 from .chat_compiler import Cache  # noqa: F401
 from .chat_encoding import for_each_chat  # noqa: F401
 from .chat_format import ChatFormat
+from .chat_frames import Habits  # noqa: F401
 from .chat_history import TurnFinder  # noqa: F401
 from .chat_layout import Part  # noqa: F401
 from .chat_messages import Function  # noqa: F401
@@ -31,6 +32,7 @@ from .chat_shields import Marked  # noqa: F401
 from .chat_spans import Span  # noqa: F401
 from .chat_stand_ins import Origin  # noqa: F401
 from .chat_truncation import check_max_length  # noqa: F401
+from .chat_values import as_list  # noqa: F401
 from .format_publishing import PublishedWriter  # noqa: F401
 from .format_template import quote  # noqa: F401
 from .plain_text import ESCAPE

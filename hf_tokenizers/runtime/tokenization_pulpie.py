@@ -45,14 +45,29 @@ class PulpieTokenizerFast(FastBackend):
         return list(self._require_tokens([EOS]).values())
 
     def encode_block(self, text: str) -> list[int]:
+        """A block's ids. Unlike `encode`, it never lets the text become a SEP.
+
+        >>> tokenizer.sep_token_id in tokenizer.encode_block("<p><|sep|></p>")
+        False
+        """
         return self.encode_blocks([text])[0]
 
     def encode_blocks(self, blocks: Iterable[str]) -> list[list[int]]:
-        """Each block's ids, with no BOS, SEP or EOS."""
+        """Each block's ids, with no BOS, SEP or EOS. One call is faster than one for each.
+
+        >>> tokenizer.batch_decode(tokenizer.encode_blocks(["<h1>A</h1>", "<p>B</p>"]))
+        ['<h1>A</h1>', '<p>B</p>']
+        """
         return list(map(unpack, self._encode_blocks(blocks)))
 
     def pack_blocks(self, blocks: Iterable[str], max_length: int = 8192) -> list[Chunk]:
-        """Fill chunks in order: BOS, each block followed by SEP, then EOS."""
+        """Fill chunks in order: BOS, each block followed by SEP, then EOS.
+
+        The model labels a block at its SEP, so each chunk says where those are.
+
+        >>> tokenizer.pack_blocks(["<h1>A</h1>", "<p>B</p>"])[0].block_indices
+        [0, 1]
+        """
         if isinstance(max_length, bool) or not hasattr(max_length, "__index__") or max_length < 4:
             raise ValueError(f"max_length must be an integer of at least 4, not {max_length!r}")
         bos, sep, eos = map(self.vocabulary.control_tokens.__getitem__, (BOS, SEP, EOS))

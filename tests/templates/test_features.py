@@ -116,6 +116,13 @@ def test_reasoning_inline_under_any_name_or_as_a_part(ours, stock):
         assert ours.encode_chat([TWO_THOUGHTS[0], form])["input_ids"] == expected
 
 
+def test_empty_reasoning_is_not_taken_for_none(load_template):
+    body = "{{ '()' if m.reasoning_content is defined }}{{ m.content }}"
+    ours, stock = load_template(SIMPLE.replace("{{ m.content }}", body))
+    for last in (reply("4"), reply("4", reasoning_content="")):
+        assert ours.build_chatml_ids([user("?"), last]) == stock.encode([user("?"), last], True)
+
+
 def test_old_reasoning_is_left_out_of_a_prompt_but_never_out_of_training(ours, stock):
     assert "Add." not in stock.decode(ours.build_chatml_ids(TWO_THOUGHTS[:3]))
     inline = [TWO_THOUGHTS[0], reply("<think>Add.</think>4"), *TWO_THOUGHTS[2:]]
