@@ -41,7 +41,7 @@ class Oracle:
             else:
                 ids += self.turn(message["role"], message["content"], prefix)
                 prefix = ""
-        return ids + self.cue() if add_generation_prompt else ids
+        return ids + self.generation_prompt() if add_generation_prompt else ids
 
     def turn(self, role, text, prefix=""):
         enc, id_of = self.enc, self.id
@@ -68,7 +68,7 @@ class Oracle:
                 body = enc(f"{role}\n{text}")
         return [id_of("<|im_start|>"), *body, id_of("<|im_end|>"), *enc("\n")]
 
-    def cue(self):
+    def generation_prompt(self):
         role = "model" if self.family.startswith("gemma3") else "assistant"
         header = self.turn(role, "")[: -1 - len(self.separator)]
         return [*header, self.id("<|voice|>")] if self.family == "fish" else header

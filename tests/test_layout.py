@@ -38,7 +38,9 @@ def test_the_runtime_needs_transformers_alone():
     assert {name.split(".")[0] for file in files for name in list_imports(file)} <= allowed
 
 
-@pytest.mark.parametrize("entry", ["chat", "template", "fish", "gemma3", "gpt", "pulpie", "velqora"])
+@pytest.mark.parametrize(
+    "entry", ["chat", "template", "fish", "gemma3", "gpt", "pulpie", "velqora"]
+)
 def test_an_entry_module_imports_every_helper_itself(entry):
     def list_helpers(module):
         names = list_imports(Path("runtime", f"{module}.py"))

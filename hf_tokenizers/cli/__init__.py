@@ -13,7 +13,7 @@ from .running import run
 from .training import train
 
 app = typer.Typer(
-    help="Chat tokenizers that give the ids a model was trained on, by every route.",
+    help="Exact, safe and fast token ids for any chat model, from its own template.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

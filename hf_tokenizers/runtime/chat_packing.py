@@ -39,7 +39,7 @@ class Call(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where a part starts: `offset` bytes into a piece, if the piece starts with the ids `prefix`."""
+    """Where a part starts: `offset` bytes into a piece, if that starts with the ids `prefix`."""
 
     piece: int
     offset: int

@@ -10,9 +10,9 @@ from hf_tokenizers.publishing.samples import chat
 from tests.runtime.chats import as_prompted, finished_chats, texts, trained_ids
 
 
-@given(messages=finished_chats(), cue=st.booleans())
-def test_ids_equal_the_written_format(tokenizer, oracle, messages, cue):
-    assert tokenizer.build_chatml_ids(messages, cue) == oracle.build(messages, cue)
+@given(messages=finished_chats(), prompt=st.booleans())
+def test_ids_equal_the_written_format(tokenizer, oracle, messages, prompt):
+    assert tokenizer.build_chatml_ids(messages, prompt) == oracle.build(messages, prompt)
 
 
 @given(messages=finished_chats())

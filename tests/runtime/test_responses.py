@@ -69,7 +69,10 @@ def test_only_broken_bytes_are_replaced(tokenizer, oracle):
 def test_sampled_ids_are_never_encoded_again(tokenizer, oracle):
     spelled = [i for letter in "the" for i in oracle.enc(letter)]
     assert spelled != oracle.enc("the")
-    prompt, rest = oracle.build(chat("Hi"), True), oracle.turn("user", "Why?") + oracle.cue()
+    prompt, rest = (
+        oracle.build(chat("Hi"), True),
+        oracle.turn("user", "Why?") + oracle.generation_prompt(),
+    )
     closed = [*prompt, *spelled, oracle.reply_end]
     for ids in (closed, closed[:-1], np.array(closed)):
         assert tokenizer.extend_chat(ids, chat("Why?")) == closed + oracle.separator + rest
@@ -77,8 +80,13 @@ def test_sampled_ids_are_never_encoded_again(tokenizer, oracle):
 
 def test_a_sampled_turn_start_is_part_of_the_reply(tokenizer, oracle):
     prompt = oracle.build(chat("Hi"), True)
-    sampled = [*prompt, *oracle.enc("so"), oracle.cue()[0], *oracle.enc("user\nx")]
-    rest = [oracle.reply_end, *oracle.separator, *oracle.turn("user", "Why?"), *oracle.cue()]
+    sampled = [*prompt, *oracle.enc("so"), oracle.generation_prompt()[0], *oracle.enc("user\nx")]
+    rest = [
+        oracle.reply_end,
+        *oracle.separator,
+        *oracle.turn("user", "Why?"),
+        *oracle.generation_prompt(),
+    ]
     assert tokenizer.extend_chat(sampled, chat("Why?")) == sampled + rest
     assert tokenizer.extend_chat(oracle.build([]), chat("Hi")) == prompt
 

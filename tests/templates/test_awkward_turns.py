@@ -111,14 +111,14 @@ def test_a_rows_own_keys_are_read_or_refused(own):
         ours.build_chatml_ids(row | {"images": ["cat.png"]})
 
 
-@pytest.mark.parametrize("route", ["named token", "role", "passed template"])
-def test_tokens_that_are_not_special_cannot_be_forged(load_template, route):
+@pytest.mark.parametrize("way", ["named token", "role", "passed template"])
+def test_tokens_that_are_not_special_cannot_be_forged(load_template, way):
     template = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ eos_token }}{% endfor %}"
-    ours, _ = load_template(chatml() if route == "passed template" else template)
+    ours, _ = load_template(chatml() if way == "passed template" else template)
     ours.add_tokens(["<user>", "<assistant>", "<tool>", AddedToken("<end>", normalized=False)])
     ours.build_chatml_ids([user("Hi")])
     ours.eos_token = "<end>"
-    token = "<end>" if route == "named token" else "<tool>"
+    token = "<end>" if way == "named token" else "<tool>"
     text = ours.apply_chat_template([user(token)], chat_template=template, tokenize=False)
     ids = ours.encode(text, add_special_tokens=False)
     assert ids == ours.apply_chat_template([user(token)], chat_template=template, return_dict=False)
