@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from hf_tokenizers import ChatError, load
+from hf_tokenizers.assembly.assemble import assemble
+from hf_tokenizers.assembly.families import get_family
+from hf_tokenizers.assembly.sources import Source
 from hf_tokenizers.publishing.samples import chat
 from tests.runtime.chats import trained_ids
 
@@ -118,3 +121,15 @@ def test_a_reply_is_cut_only_on_request_and_gets_no_end(tokenizer, oracle):
 def test_a_bad_max_length_is_refused(demo_tokenizer, limit):
     with pytest.raises(ValueError, match="positive integer"):
         demo_tokenizer("velqora").encode_chat(TWO_REPLIES, max_length=limit)
+
+
+@pytest.mark.parametrize("system", [None, "", "Be brief."])
+@pytest.mark.parametrize(("family", "default"), [("gemma3", None), ("chatml", "Be kind.")])
+def test_an_empty_reply_of_weight_0_is_not_trained(demo_repo, tmp_path, family, default, system):
+    """Here turns and messages differ in number, and no text shows which is which."""
+    source, overrides = Source(demo_repo(family)), {"default_system": default}
+    tokenizer = assemble(tmp_path, source, get_family(family), overrides).tokenizer
+    *before, reply = chat("", "", system=system)
+    assert trained_ids(tokenizer.encode_chat([*before, reply]))
+    with pytest.raises(ChatError, match="nothing to train"):
+        tokenizer.encode_chat([*before, reply | {"weight": 0}])
