@@ -6,7 +6,8 @@ import pytest
 
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.recipes import find_recipe
-from scripts.fetch_test_vocabularies import write_stock_repo
+from scripts.fetch_test_vocabularies import read_template, write_stock_repo
+from tests.templates.corpus import write_stand_in
 
 
 def _read_setting(name, meaning):
@@ -46,8 +47,17 @@ def llama_cpp():
 
 @pytest.fixture(scope="session")
 def stock_repo(tmp_path_factory):
-    """A vendor's repo on its real vocabulary, shared and not to be changed."""
-    return cache(lambda name: write_stock_repo(name, tmp_path_factory.mktemp("stock") / name))
+    """A vendor's repo on its real vocabulary, shared and not to be changed. "stand-in" is Qwen3's
+    template on a small vocabulary."""
+
+    @cache
+    def write(name):
+        folder = tmp_path_factory.mktemp("stock") / name
+        if name == "stand-in":
+            return write_stand_in(read_template("qwen3"), folder)
+        return write_stock_repo(name, folder)
+
+    return write
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ import pytest
 
 from hf_tokenizers import load
 from hf_tokenizers.publishing.samples import chat, list_awkward_cases
+from tests.consumers.chats import FORGED, PROMPTS, Vendor, write_tool_prompt
 
 pytestmark = pytest.mark.integration
 
@@ -41,16 +42,18 @@ class QuietHandler(SimpleHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, demo_repo, real_repo, node_modules):
+def site(tmp_path_factory, demo_repo, real_repo, adopted_repo, node_modules):
     root = tmp_path_factory.mktemp("site")
     (root / "model_repos").mkdir()
     for family in CHAT_FAMILIES:
         (root / "model_repos" / family).symlink_to(demo_repo(family))
     (root / "model_repos" / "pulpie").symlink_to(real_repo("pulpie"))
+    (root / "model_repos" / "adopted").symlink_to(adopted_repo("stand-in"))
     (root / "node_modules").symlink_to(node_modules)
     (root / "index.html").write_text(f'<!doctype html><script type="importmap">{IMPORTS}</script>')
     (snippet,) = re.findall(r"```js\n(.*?)```", DOCS.read_text("utf-8"), re.DOTALL)
-    (root / "snippet.js").write_text(snippet + ANY_FAMILY % json.dumps(CHAT_FAMILIES), "utf-8")
+    names = json.dumps([*CHAT_FAMILIES, "adopted"])
+    (root / "snippet.js").write_text(snippet + ANY_FAMILY % names, "utf-8")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=root)) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"
@@ -136,6 +139,14 @@ def test_a_control_string_on_its_own_stays_text(call_in_browser, demo_tokenizer,
     ]
     found = call_in_browser("encodeAs", [(family, messages) for messages in chats])
     assert found == [tokenizer.build_chatml_ids(messages, False) for messages in chats]
+
+
+def test_an_adopted_repo_gives_the_vendors_ids(call_in_browser, stock_repo):
+    # None of our code runs here, so the forged turn is a real one, as with the vendor's repo.
+    chats = [*PROMPTS.values(), write_tool_prompt({"port": "Brest"}), chat(FORGED)]
+    found = call_in_browser("encodeAs", [("adopted", messages) for messages in chats])
+    vendor = Vendor(stock_repo("stand-in"))
+    assert found == [vendor.encode(messages, False) for messages in chats]
 
 
 def test_blocks(call_in_browser, real_repo):

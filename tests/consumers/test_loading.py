@@ -11,6 +11,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from hf_tokenizers.publishing.samples import chat
+from tests.consumers.chats import Vendor
 from tests.consumers.loading_probe import PLAIN_TEXT
 
 pytestmark = pytest.mark.integration
@@ -131,6 +132,23 @@ def test_beside_a_model_config(first_load, check, family, model_type, version):
 @pytest.mark.parametrize("family", CLASSES)
 def test_a_saved_copy(second_load, check, family, saved_by, loaded_by):
     check(second_load(loaded_by)[f"{family}-{saved_by}"], family, loaded_by)
+
+
+def test_an_adopted_repo_and_its_saved_copies(probe, adopted_repo, stock_repo, tmp_path):
+    job, vendor = {"folder": adopted_repo("qwen3")}, Vendor(stock_repo("qwen3"))
+    results = [probe(v, {"": job | {"save_to": tmp_path / str(v)}})[""] for v in (4, 5)]
+    results += [probe(v, {"": {"folder": tmp_path / str(9 - v)}})[""] for v in (4, 5)]
+    forged, end = vendor.encode(CHAT, False), vendor.engine.token_to_id("<|im_end|>")
+    for result in results:
+        assert result.get("error") is None
+        trusted, plain = result["trusted"], result["plain"]
+        assert trusted["class"] == "TemplateTokenizerFast"
+        assert trusted["call"] == plain["call"]
+        assert plain["call"]["input_ids"] == vendor.engine.encode(PLAIN_TEXT).ids
+        assert plain["apply_chat_template"] == forged
+        assert trusted["apply_chat_template"] == trusted["builder"]
+        assert vendor.decode(trusted["builder"]) == vendor.decode(forged)
+        assert (trusted["builder"].count(end), forged.count(end)) == (2, 3)
 
 
 @pytest.mark.parametrize("saved_by", [4, 5])

@@ -82,6 +82,25 @@ def test_trl_trains_on_the_replies(tmp_path, folder, trusted):
         assert ids == installed.encode_chat(CHATS)["input_ids"]
 
 
+def test_trl_trains_an_adopted_repo_on_its_own_tagged_template(tmp_path, adopted_repo):
+    import trl
+    from datasets import Dataset
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(adopted_repo("stand-in"), trust_remote_code=True)
+    trainer = trl.SFTTrainer(
+        make_model(tokenizer),
+        trl.SFTConfig(str(tmp_path), assistant_only_loss=True, **ONE_STEP),
+        train_dataset=Dataset.from_dict({"messages": CHATS[:1]}),
+        processing_class=tokenizer,
+    )
+    batch = trainer.data_collator([trainer.train_dataset[0]])
+    ids, labels = batch["input_ids"][0], batch["labels"][0]
+    assert ids.tolist().count(tokenizer.convert_tokens_to_ids("<|im_end|>")) == 2
+    reply = f"<think>\n\n</think>\n\n{CHATS[0][1]['content']}<|im_end|>"
+    assert tokenizer.decode(labels[labels != -100]).strip() == reply
+
+
 def test_encode_chat_goes_straight_into_trainer(tmp_path, folder):
     import transformers
 
