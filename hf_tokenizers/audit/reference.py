@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 from ..loading import load
 from ..runtime.vocabulary import IGNORED
-from .chats import Chat
+from .chats import Chat, Json
 from .probes import EXCHANGE
 
 
 class Labelled(NamedTuple):
     ids: list[int]
     trained: list[bool]
-    message_indices: list[int]
 
 
 class Reference:
@@ -25,14 +25,24 @@ class Reference:
         self.control_tokens: Mapping[str, int] = self.tokenizer.vocabulary.control_tokens
         self.marker_tokens: Mapping[str, int] = self.tokenizer.vocabulary.marker_tokens
 
-    def label(self, chat: Chat, train_on: str = "assistant") -> Labelled | None:
+    def label(self, chat: Chat, train_on: str = "assistant", **options: object) -> Labelled | None:
         """The chat as a training row, if it can be one."""
         try:
-            row = self.tokenizer.encode_chat(chat.to_dict(), train_on=train_on, return_details=True)
+            row = self.tokenizer.encode_chat(chat.to_dict(), train_on=train_on, **options)
         except (TypeError, ValueError):
             return None
         trained = [label != IGNORED for label in row["labels"]]
-        return Labelled(row["input_ids"], trained, row["message_indices"])
+        return Labelled(row["input_ids"], trained)
+
+    def parse_last_reply(self, chat: Chat) -> Json | None:
+        """What the last reply's ids are parsed into, if the template writes it and calls parse."""
+        if (row := self.label(chat, "last", drop=["tools", "reasoning"])) is None:
+            return None
+        prompt, sampled = row.ids[: row.trained.index(True)], list(compress(row.ids, row.trained))
+        try:
+            return self.tokenizer.parse_response(sampled, prefix=prompt, tools=chat.tools)
+        except ValueError:
+            return None
 
     @cached_property
     def closing_ids(self) -> list[int]:

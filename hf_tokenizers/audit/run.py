@@ -11,7 +11,7 @@ from typing import Any
 
 from ..data.reading import Row, read_rows
 from ..runtime.chat_messages import Request, read_conversation, read_tools
-from . import files, forgery, history, losses, masks
+from . import ambiguity, files, forgery, history, losses, masks
 from .chats import Chat
 from .comparison import compare
 from .findings import KINDS, Evidence, Finding
@@ -135,6 +135,8 @@ class _Collector:
         for chat in forgery.list_forgeries(repo):
             self._try(forgery.check_forgery, chat)
             self._try(files.check_reference_ids, chat)
+        for evidence, chat in ambiguity.list_ambiguous_calls(repo):
+            self.add(evidence, chat)
         for text in AWKWARD_TEXTS:
             self._try(files.check_reference_ids, chat := repo.adapt(Chat([say("user", text)])))
             if self._other:
@@ -210,6 +212,8 @@ class _Collector:
         yield from forgery.check_forgery(repo, adapted if repo.render(chat).error else chat)
         for check in _CHECKS:
             yield from check(repo, adapted)
+        if ambiguity.NAME in self.findings:  # Parsing every call of every row takes time.
+            yield from ambiguity.check_calls(repo, adapted)
 
 
 def _open_rows(
