@@ -33,7 +33,7 @@ MODELS = {
     "Qwen2.5": "qwen2_5",
     "Qwen3.5": "qwen3_5_think",
     "Qwen3-Coder": "qwen3_coder",
-    "Gemma 4": "gemma4",
+    "Gemma 4": "gemma4_v5",
     "GLM-4-MoE": "glm4moe",
     "Mistral Nemo": "mistral_nemo",
     "Nemotron 3 Nano": "nemotron_3_nano",
@@ -42,12 +42,14 @@ MODELS = {
 }
 ABSENT = "n/a"
 RANDOM_CHATS = 100
+_PLAIN_NAMES = {"call with content alone": "text beside a call"}
 LEGEND = f"""\
 "yes" means that the ids equal those of transformers' rendering of the vendor's template, that the
 trained tokens are those that the model samples, and that replies are parsed back into the same
-messages. "{ABSENT}" means that the template has no such thing, so a chat that has it raises an error.
+messages. "{ABSENT}" means that the template has no such field, so training on one raises an error.
 A stand-in vocabulary is a small one with the template's control tokens: it tests the template, but
-not the model's own tokenizer.json. `python -m scripts.models_table` makes this table."""
+not the model's own `tokenizer.json`. `python -m scripts.models_table` makes this table, from a
+few fixed chats and {RANDOM_CHATS} random ones."""
 
 
 class Result(NamedTuple):
@@ -71,12 +73,16 @@ def try_model(folder: Path, vocabulary: str) -> Result:
     ours, stock, has = load(folder), Stock(folder), audit_repo(folder).template_has
 
     def compare(chats: list[Any], *needed: str) -> str:
-        try:
-            counts = check_ids_and_labels(ours, stock, chats)
-        except AssertionError as error:
-            print(f"{folder.name} differs: {error}", file=sys.stderr)
-            counts = Counter()
-        return "yes" if all(counts[name] for name in needed) else "no"
+        counts, wrong = Counter[str](), 0
+        for chat in chats:
+            try:
+                counts += check_ids_and_labels(ours, stock, [chat])
+            except AssertionError as error:
+                print(f"{folder.name} differs on {error}", file=sys.stderr)
+                wrong += 1
+        if not all(counts[name] for name in needed):
+            return "no"
+        return f"differs on {wrong} of {len(chats)} chats" if wrong else "yes"
 
     random = list(make_chats(RANDOM_CHATS, seed=0))
     plain = [*((chat, None) for chat in PLAIN), *(each for each in random if not each[1])]
@@ -89,22 +95,20 @@ def try_model(folder: Path, vocabulary: str) -> Result:
     if "reasoning" in has:
         reasoning = compare([(chat, TOOLS) for chat in REASONED], "equal", "labelled")
     ids, labels = compare(plain, "equal"), compare(plain, "labelled")
-    return Result(vocabulary, ids, labels, tools, reasoning, try_parsing(ours, folder.name))
+    return Result(vocabulary, ids, labels, tools, reasoning, try_parsing(ours))
 
 
-def try_parsing(tokenizer: Any, model: str) -> str:
+def try_parsing(tokenizer: Any) -> str:
     """Each reply that the template can write, from a plain answer to calls with awkward values."""
     right, wrong = [], []
     for name, message in sampling.list_messages(tokenizer).items():
         if each := sampling.sample(tokenizer, message):
             parsed = tokenizer.parse_response(each.ids, prefix=each.prompt, tools=each.tools)
             is_right = sampling.essence(parsed) == sampling.essence(message)
-            (right if is_right else wrong).append(name)
-    if wrong:
-        print(f"{model} misreads: {', '.join(wrong)}", file=sys.stderr)
+            (right if is_right else wrong).append(_PLAIN_NAMES.get(name, name))
     if "answer" not in right or "call" in wrong:
         return "no"
-    return f"{len(right)} of {len(right) + len(wrong)} test replies" if wrong else "yes"
+    return f"yes, except: {', '.join(wrong)}" if wrong else "yes"
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from .findings import Evidence, excerpt, excerpt_turns
 from .forms import DICT_ARGUMENTS
 from .stock import StockRepo
 
-NAME = "ambiguous-arguments"
+NAME = "ambiguous-call"
 
 
 def list_ambiguous_calls(repo: StockRepo) -> Iterator[tuple[Evidence, Chat]]:
@@ -39,4 +39,6 @@ def _list_arguments(message: Json) -> list[str]:
 
 def _describe(repo: StockRepo, chat: Chat, parsed: Json) -> str:
     read = excerpt(" and ".join(_list_arguments(parsed)), 100, 40) or "no valid call"
+    if chat.messages[-1].get("content") and not parsed.get("content"):
+        read += " with no content"
     return f"«{excerpt_turns(repo.render(chat).text, chat)}», which is parsed as {read}"

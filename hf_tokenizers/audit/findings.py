@@ -141,7 +141,7 @@ KINDS: dict[str, Kind] = {
         "Raises on some kinds of chat",
         "Leave such chats out, or use a template that can write them.",
     ),
-    "ambiguous-arguments": Kind(
+    "ambiguous-call": Kind(
         "note",
         "Some calls cannot be read back exactly",
         "No parser can tell these from other values. Give each parameter a type, pass tools= to "

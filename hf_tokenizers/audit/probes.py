@@ -61,6 +61,9 @@ PROBES = {
     "text beside an earlier call": Chat(
         [QUESTION, call_tool(ARGUMENTS, text="One moment."), RESULT, REPLY], TOOLS
     ),
+    "reasoning before a call": Chat(
+        [QUESTION, call_tool(ARGUMENTS, reasoning_content="Look it up.")], TOOLS
+    ),
     "two calls in a reply": Chat([QUESTION, call_tool(ARGUMENTS, {"port": "Cork"})], TOOLS),
     "documents": Chat([QUESTION], documents=[{"title": "Tides", "text": "High at noon."}]),
     "the developer role": Chat([say("developer", "Be brief."), QUESTION]),

@@ -1,6 +1,6 @@
 """What is right for a repo, by this package's own encoder: its control tokens and its labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -10,6 +10,9 @@ from ..loading import load
 from ..runtime.vocabulary import IGNORED
 from .chats import Chat, Json
 from .probes import EXCHANGE
+
+# Other findings report these losses, and the rest of such a chat can still be checked.
+_OFTEN_LOST = ("tools", "tool_calls", "documents")
 
 
 class Labelled(NamedTuple):
@@ -25,10 +28,12 @@ class Reference:
         self.control_tokens: Mapping[str, int] = self.tokenizer.vocabulary.control_tokens
         self.marker_tokens: Mapping[str, int] = self.tokenizer.vocabulary.marker_tokens
 
-    def label(self, chat: Chat, train_on: str = "assistant", **options: object) -> Labelled | None:
+    def label(
+        self, chat: Chat, train_on: str = "assistant", drop: Sequence[str] = _OFTEN_LOST
+    ) -> Labelled | None:
         """The chat as a training row, if it can be one."""
         try:
-            row = self.tokenizer.encode_chat(chat.to_dict(), train_on=train_on, **options)
+            row = self.tokenizer.encode_chat(chat.to_dict(), train_on=train_on, drop=drop)
         except (TypeError, ValueError):
             return None
         trained = [label != IGNORED for label in row["labels"]]

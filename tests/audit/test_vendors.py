@@ -50,6 +50,7 @@ def findings_of(audit_of):
         ("mistral_7b_v0_3", "lost-system-text"),
         ("gptoss", "reads-clock"),
         ("llama3_1", "fixed-date"),
+        ("qwen3_coder", "ambiguous-call"),
     ],
 )
 def test_a_known_behaviour_is_found(findings_of, template, finding):
