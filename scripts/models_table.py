@@ -100,7 +100,7 @@ def try_model(folder: Path, vocabulary: str) -> Result:
 
 def try_parsing(tokenizer: Any) -> str:
     """Each reply that the template can write, from a plain answer to calls with awkward values."""
-    right, wrong = [], []
+    right, wrong = list[str](), list[str]()
     for name, message in sampling.list_messages(tokenizer).items():
         if each := sampling.sample(tokenizer, message):
             parsed = tokenizer.parse_response(each.ids, prefix=each.prompt, tools=each.tools)

@@ -11,7 +11,7 @@ from .stock import StockRepo
 def check_end(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
     if repo.reference is None or chat.is_prompt:
         return
-    if (row := repo.reference.label(chat, "last")) is None:
+    if (row := repo.reference.label(chat, "last", ("tools", "tool_calls", "documents"))) is None:
         return
     sampled = list(compress(row.ids, row.trained))
     end, ids = sampled[-1], repo.encode(chat)

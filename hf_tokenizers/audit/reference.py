@@ -12,7 +12,7 @@ from .chats import Chat, Json
 from .probes import EXCHANGE
 
 # Other findings report these losses, and the rest of such a chat can still be checked.
-_OFTEN_LOST = ("tools", "tool_calls", "documents")
+_OFTEN_LOST = ("tools", "documents")
 
 
 class Labelled(NamedTuple):

@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import shutil
 from datetime import datetime, timedelta
 from itertools import count
 
@@ -14,6 +16,7 @@ from hf_tokenizers.audit import audit_repo
 from hf_tokenizers.cli import app
 from hf_tokenizers.publishing.samples import chat
 from tests.audit.repos import SOUND, by_name, plant, write_repo, write_rows
+from tests.conftest import ROOT
 
 DROPS_SYSTEM = plant("in messages", "in messages if message.role != 'system'")
 IGNORE_FORGERY = ("--ignore", "forged-control-token,forged-marker")
@@ -148,3 +151,12 @@ def test_a_folder_without_a_tokenizer(tmp_path):
     (write_repo(tmp_path) / "tokenizer.json").write_text("version https://git-lfs.github.com/spec")
     with pytest.raises(ValueError, match="Git LFS pointer"):
         audit_repo(tmp_path)
+
+
+@pytest.mark.parametrize("page", ["auditing", "inspecting"])
+def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys, demo_repo, page):
+    shutil.copytree(demo_repo("gemma3"), tmp_path / "model_repos" / "gemma3-demo")
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)), {})
+    assert {"auditing": "0 faults", "inspecting": "Rejected"}[page] in capsys.readouterr().out
