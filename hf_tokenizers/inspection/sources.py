@@ -1,7 +1,7 @@
 """Where each token of a chat comes from: a message's field, the tools, or the template.
 
-The layout has a slot for each free text. A call's name, its keys and the tools are part of the
-layout's own text. Names and keys are looked for in the tokens that no slot claims.
+The layout has a slot for each free text. On many templates a call's name, its keys and the tools
+are part of the layout's own text, so they are looked for in the tokens that no slot claims.
 """
 
 import json
@@ -26,6 +26,7 @@ _SOURCES = {
     "tool_calls": "call",
     "tool_results": "result",
     "documents": "documents",
+    "tools": "tools",
     "id": "call id",
     "codes": AUDIO,
 }
@@ -40,7 +41,8 @@ def list_tokens(encoded: Encoded, reader: SpanReader, encoder: ChatEncoder) -> l
     starts = encoded.locate_parts()
     # A token that is partly a slot's counts as the slot's.
     ends = encoded.locate([program.place(at + 1, True) for at in range(len(parts))])
-    opening = None
+    messages, opening = chat.conversation.messages, None
+    names = {call["function"]["name"] for each in messages for call in each.get("tool_calls", ())}
     for at, (part, (start, end)) in enumerate(zip(parts, pairwise(starts), strict=True)):
         owners[start:end] = [part.message] * (end - start)
         if not part.slot:
@@ -51,13 +53,13 @@ def list_tokens(encoded: Encoded, reader: SpanReader, encoder: ChatEncoder) -> l
                 opening = at
                 continue
             start, text = starts[opening], "".join(each.text for each in parts[opening + 1 : at])
-        sources[start : ends[at]] = [_SOURCES[part.text]] * (ends[at] - start)
         opening = None
+        if part.text != "id" or text not in names:  # Names are found below, slot or no slot.
+            sources[start : ends[at]] = [_SOURCES[part.text]] * (ends[at] - start)
         if part.text in ("system", "content"):
             written[part.message].append(text)
 
     finder = _Finder([reader.spell(token_id) for token_id in ids.tolist()], owners, sources)
-    messages = chat.conversation.messages
     for at, message in enumerate(messages):
         finder.mark_all(_list_unslotted(message, written[at]), "text", {at})
         finder.mark_calls(message, at)

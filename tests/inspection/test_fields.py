@@ -1,6 +1,7 @@
 """On stock repos: tools, calls, reasoning, split rows and pairs, and that `encode` agrees."""
 
 import json
+import re
 from collections import defaultdict
 
 import pyarrow.parquet as pq
@@ -57,7 +58,8 @@ def test_each_field_is_told_from_the_templates_text(tmp_path, template):
     texts = by_source(view)
     assert (texts["text"], texts["result"]) == ("Be brief.Tides?High", "FiveThree")
     assert texts["reasoning"] == "Ask twice."
-    assert (texts["call 1"], texts["call 2"]) == ("get_tideportBrest", "get_tideportOban")
+    words = [re.findall("get_tide|[A-Za-z]+", texts[f"call {number}"]) for number in (1, 2)]
+    assert words == [["get_tide", "port", "Brest"], ["get_tide", "port", "Oban"]]
     assert "The height of the tide" in texts["tools"] and "The time now." in texts["tools"]
     assert '<tool_call>{"name": "' in texts["template"] and "tide" not in texts["template"]
     for label in ("tools", "reasoning", "call 1", "call 2", "result"):
