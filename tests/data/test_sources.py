@@ -147,7 +147,13 @@ def test_splits_are_never_merged_unasked(tmp_path, names):
     assert read_questions(tmp_path, split="train") == [names[0]]
     assert read_questions(tmp_path, split="test") == [names[1]]
     assert read_questions(tmp_path, split="all") == sorted(names)
-    assert read_questions(*files) == list(names)
+    assert read_questions(*files, split="all") == list(names)
+    if "train" in names[0]:  # As a shell expands a glob.
+        assert read_questions(*files, split="train") == [names[0]]
+        with pytest.raises(ValueError, match="The list of files holds several splits"):
+            read_chats(*files)
+    else:
+        assert read_questions(*files) == list(names)
     with pytest.raises(ValueError, match="no split 'dev', only test, train"):
         read_chats(tmp_path, split="dev")
 

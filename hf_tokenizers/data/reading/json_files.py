@@ -1,6 +1,7 @@
 """JSON files: telling a row a line from an array of rows, and cutting the former."""
 
 import codecs
+import io
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,8 +33,9 @@ class Lines(Piece):
                 data = stream.read(self.size)
             if zlib.crc32(data, self.first_line) != self.checksum:
                 raise ValueError(f"{self.path} changed while it was read. Run the command again.")
-        for number, line in enumerate(data.split(b"\n"), self.first_line):
-            line = line.removeprefix(codecs.BOM_UTF8)
+        # `BytesIO` finds line ends several times faster than `split` does.
+        for number, line in enumerate(io.BytesIO(data), self.first_line):
+            line = line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n")
             if line and not line.isspace():
                 yield Record(self.path, number, None, line)
 

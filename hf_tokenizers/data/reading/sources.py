@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .files import MANIFEST_FILE, ROW_SUFFIXES, TEXT_SUFFIXES, expand_home, get_suffix
 from .hub import HUB_PREFIX, HubDataset
-from .splits import CARD, Choice, Declared, choose_files, read_card
+from .splits import CARD, Choice, Declared, choose_files, find_unwanted, read_card
 
 _LFS_POINTER = b"version https://git-lfs."
 # What `datasets` writes beside the rows.
@@ -40,7 +40,10 @@ def find_files(
         raise ValueError("Give at least one file, folder or glob.")
     inputs, seen = Inputs([], [], []), set()
     choice = Choice(split, config, with_text_files)
+    unwanted = find_unwanted(list(filter(os.path.isfile, map(expand_home, sources))), split)
     for source in sources:
+        if expand_home(source) in unwanted:
+            continue
         find = _find_on_hub if str(source).startswith(HUB_PREFIX) else _find_on_disk
         files, others = find(str(source), choice)
         inputs.others.extend(other.name for other in others)

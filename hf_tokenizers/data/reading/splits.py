@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from os.path import commonprefix
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -56,6 +57,18 @@ def choose_files(
         wanted = f"file that its {CARD} lists" if declared else f"{suffixes} file"
         raise ValueError(f"{source} holds no {wanted}. Check the path.")
     return sorted(chosen), sorted({*names} - {*readable})
+
+
+def find_unwanted(files: list[Path], split: str | None) -> set[Path]:
+    """A shell turns `data/*` into a list of names, so a list must not merge splits either."""
+    paths = [file.absolute().parts for file in files]
+    shared = len(commonprefix(paths))
+    named = {PurePosixPath(*path[shared:]): file for path, file in zip(paths, files, strict=True)}
+    splits = _sort_by_split(list(named))
+    # Here a word such as `test` may be chance, unless another name says that it is for training.
+    if len(splits) < 2 or not any("train" in str(name).lower() for name in named):
+        return set()
+    return {*files} - {named[name] for name in _choose_splits("The list of files", splits, split)}
 
 
 def read_card(path: Path) -> Declared:
@@ -136,7 +149,7 @@ def _choose_splits(source: str, splits: Splits, wanted: str | None) -> list[Pure
         examples = (f"{split} ({names[0]})" if names else split for split, names in splits.items())
         raise ValueError(
             f"{source} holds several splits: {_join(examples)}. "
-            "Choose with --split NAME, merge them with --split all, or name the files."
+            "Choose with --split NAME, or merge them with --split all."
         )
     chosen = set()
     for split in splits if wanted in (None, "all") or not splits else str(wanted).split(","):
