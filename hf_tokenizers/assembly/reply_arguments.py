@@ -12,7 +12,7 @@ from .reply_patterns import Units, any_of, escape, split_spaces, up_to
 from .reply_probes import AWKWARD_TEXT, CALL_IDS, KEY, NAME, OTHER_KEY, OTHER_VALUE, VALUE
 
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_OTHER_TYPES = (7351, 73.51, True, [7351], {"z": 7351})
+_OTHER_TYPES = (7351, 73.51, True, None, [7351], {"z": 7351})
 
 
 @dataclass(frozen=True)
@@ -104,12 +104,15 @@ def _as_pairs(one: str, write_calls: WriteCalls, units: Units) -> Notation | Non
     def find_tags(value: Any) -> tuple[str, str] | None:
         written = write_calls({KEY: value}) or ""
         inside = written.removeprefix(head + KEY).removesuffix(tail[len(value_close) :])
-        spelled = r"\[7351\]|\{.z.: ?7351\}|73\.?51|[Tt]rue"
+        # From the end, since a tag may name the type "null".
+        spelled = r"(?r)null|None|\[7351\]|\{.z.: ?7351\}|73\.?51|[Tt]rue"
         found = regex.search(escape(value) if isinstance(value, str) else spelled, inside)
         return found and (inside[: found.start()], inside[found.end() :])
 
     plain, awkward = (value_open, value_close), find_tags(AWKWARD_TEXT)
     typed = [tags for tags in dict.fromkeys(map(find_tags, _OTHER_TYPES)) if tags]
+    if not all(closing.strip() for _, closing in [*typed, awkward or plain]):
+        return None
     groups = {plain: "" if plain in typed else "text"}
     groups |= {tags: "typed" for tags in typed if tags != plain}
     if awkward and awkward != plain:  # Such as CDATA, which must be tried first.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..runtime.reply_parser import Message
 from .reply_patterns import Units, split_spaces
-from .reply_probes import CONTENT, KEY, REASONING, VALUE, ProbeWriter, make_reply
+from .reply_probes import AWKWARD_TEXT, CONTENT, KEY, REASONING, VALUE, ProbeWriter, make_reply
 
 # The tags of open models whose templates leave reasoning to the content.
 USUAL_REASONING = ("<think>\n", "\n</think>\n\n")
@@ -24,23 +24,25 @@ class Delimiters:
     restart: str | None  # The header again, where a reply is several messages.
 
 
-def find_delimiters(writer: ProbeWriter, units: Units, added_tokens: set[str]) -> Delimiters:
+def find_delimiters(writer: ProbeWriter, units: Units, has_reasoning: bool) -> Delimiters:
     prompt, plain = writer.write_prompt(), writer.write_turn(make_reply(content=CONTENT))
     if prompt is None or plain is None:
         raise ValueError("the chat template cannot write a question and a plain reply")
-    reasoned = _write_reasoning(writer)
+    if writer.write_turn(make_reply(content=AWKWARD_TEXT)) is None:
+        raise ValueError("the chat template escapes or changes the text of a reply")
+    reasoned = _write_reasoning(writer) if has_reasoning else None
     header = units.common_prefix(prompt, plain, reasoned or plain)
     header = units.common_prefix(header, writer.write_turn(make_reply({KEY: VALUE})) or header)
-    reasoning: Markers | None
+    reasoning: Markers | None = None
     if reasoned:
         reasoning = _split_reasoning(reasoned, header, units)
-    else:
-        reasoning = _guess_reasoning(prompt, header, units, added_tokens)
+    elif has_reasoning:
+        reasoning = _guess_reasoning(prompt, header, units, writer.added_tokens)
     header = _cut_at_reasoning(header, reasoning)
     if not header.strip():
         raise ValueError("the chat template writes nothing between a question and its reply")
     after_result = _cut_at_reasoning(writer.write_prompt(after_result=True) or "", reasoning)
-    anchors = [units.from_last_markup(text) for text in (header, after_result) if text.strip()]
+    anchors = [_find_anchor(text, units) for text in (header, after_result) if text.strip()]
 
     before, after = _surround_content(writer, header, reasoning, make_reply(content=CONTENT))
     pieces = [before, after]
@@ -61,6 +63,15 @@ def find_delimiters(writer: ProbeWriter, units: Units, added_tokens: set[str]) -
     with_call = make_reply({KEY: VALUE}, content=CONTENT)
     gap = split_spaces(_surround_content(writer, header, reasoning, with_call)[1])[0] or "\n"
     return Delimiters(header, anchors, reasoning, frames, before, after, gap, restart)
+
+
+def _find_anchor(header: str, units: Units) -> str:
+    """The end of a header, from its last token on. A token that the header has twice says too
+    little about where it stands, so the text before it is taken too."""
+    anchor = units.from_last_markup(header)
+    while header.count(anchor) > 1 and anchor != header:
+        anchor = units.from_last_markup(header.removesuffix(anchor)) + anchor
+    return anchor
 
 
 def _write_reasoning(writer: ProbeWriter) -> str | None:

@@ -1,18 +1,29 @@
 """Derives the description of a tokenizer's replies, and keeps only what survives a round trip."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
+
+import regex
 
 from ..runtime.chat_format import ChatFormat
 from ..runtime.reply_format import CallSyntax, ReplyFormat
 from .reply_arguments import Notation, find_notation
 from .reply_call_text import make_call_writer
 from .reply_delimiters import Delimiters
-from .reply_patterns import any_of, escape
-from .reply_probes import ORDINARY_ARGUMENTS, has_same_calls
+from .reply_patterns import Units, any_of, escape
+from .reply_probes import (
+    CONTENT,
+    ORDINARY_ARGUMENTS,
+    REASONING,
+    SIMPLE_ARGUMENTS,
+    ProbeWriter,
+    has_same_calls,
+    make_reply,
+)
 from .reply_regions import (
+    END_PATTERN,
     find_call_region,
     list_starts,
     write_call_field,
@@ -31,13 +42,17 @@ def derive_reply_format(
     """`chat_format` is the built-in format that the tokenizer follows, and `source` the
     `response_template` that came with it."""
     if chat_format:
-        template = write_response_template(chat_format)
-        markers = [t for t in chat_format.reasoning or () if t in tokenizer.added_tokens_encoder]
-        stock = template if chat_format.reasoning else None
-        tokens = [*markers, *chat_format.all_stop_tokens, chat_format.turn_start]
-        return ReplyFormat(template, tokens, response_template=stock)
-    trial = Trial(tokenizer)
-    derived = _derive(trial)
+        markers = chat_format.reasoning or ()
+        tokens = [
+            t for t in (*markers, chat_format.turn_start) if t in tokenizer.added_tokens_encoder
+        ]
+        return ReplyFormat(
+            regions=write_response_template(chat_format, END_PATTERN),
+            tokens=tokens,
+            starts="".join(marker[0] for marker in markers),
+            response_template=write_response_template(chat_format) if markers else None,
+        )
+    trial, derived = _derive(ProbeWriter(tokenizer))
     if source is None or not trial.suits_transformers(source, bool(derived.calls)):
         return derived
     # It is good enough to stay in the repo. To be read by our code it must be as good as ours.
@@ -49,12 +64,35 @@ def derive_reply_format(
     return replace(derived, response_template=source)
 
 
-def _derive(trial: Trial) -> ReplyFormat:
+def _derive(writer: ProbeWriter) -> tuple[Trial, ReplyFormat]:
     """The fullest description that reads the probes back."""
+    best = None
+    for trial in _list_trials(writer):
+        form = _try(trial)
+        if form and (form.calls or not best):
+            best = trial, form
+        if best and (best[1].calls or not writer.write_turn(make_reply(SIMPLE_ARGUMENTS))):
+            break
+    if best is None:
+        raise ValueError("no description reads back the replies that the chat template writes")
+    return best
+
+
+def _list_trials(writer: ProbeWriter) -> Iterator[Trial]:
+    yield Trial(writer)
+    # Some formats spell each tag as a word between two tokens, such as <|open|>call<|sep|>.
+    token = any_of(map(escape, writer.reserved))
+    replies = (make_reply(SIMPLE_ARGUMENTS), make_reply(content=CONTENT, reasoning=REASONING))
+    text = "".join(writer.write_turn(reply) or "" for reply in replies)
+    if tags := regex.findall(f"{token}[a-y][a-z_]*{token}", text):  # Probe words start with z.
+        yield Trial(writer, tags=tags)
+    yield Trial(writer, has_reasoning=False)
+
+
+def _try(trial: Trial) -> ReplyFormat | None:
     delimiters = trial.delimiters
-    texts = [reply for reply in trial.list_replies() if "tool_calls" not in reply]
-    if not trial.survives(_describe(trial, delimiters, None), texts):
-        delimiters = replace(delimiters, reasoning=None)
+    if not trial.survives(_describe(trial, delimiters, None), trial.list_replies(with_calls=False)):
+        return None
     notation = find_notation(make_call_writer(trial.writer, delimiters), trial.units)
     form = _describe(trial, delimiters, notation)
     if notation and not trial.survives(
@@ -75,10 +113,12 @@ def _describe(trial: Trial, delimiters: Delimiters, notation: Notation | None) -
         fields["tool_calls"] = write_call_field(region)
     texts = [trial.writer.write_turn(reply) or "" for reply in trial.list_replies()]
     markers = [marker.strip() for marker in delimiters.reasoning or ()]
-    tokens = trial.units.find_tokens("".join([*texts, *markers, *delimiters.anchors]))
+    tokens = Units(trial.writer.reserved).find_tokens(
+        "".join([*texts, *markers, *delimiters.anchors])
+    )
     return ReplyFormat(
         regions={"start_anchor": delimiters.anchors, "fields": fields},
-        tokens=sorted({*tokens, *trial.added_tokens.intersection(markers)}),
+        tokens=sorted({*tokens, *trial.writer.added_tokens.intersection(markers)}),
         calls=region.syntax if region else None,
         starts=list_starts(delimiters, region.starts if region else ""),
     )

@@ -73,8 +73,9 @@ class ProbeWriter:
     """Gives the text of real ids, in which a token that an argument merely spells is marked."""
 
     def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer, vocabulary = tokenizer, tokenizer.vocabulary
+        self.tokenizer, vocabulary = tokenizer, tokenizer.vocabulary
         self.reserved: dict[str, int] = {**vocabulary.control_tokens, **vocabulary.marker_tokens}
+        self.added_tokens = set(tokenizer.added_tokens_encoder)
         self.control_tokens = set(vocabulary.control_tokens)
         self.stop_tokens: list[str] = tokenizer.convert_ids_to_tokens(tokenizer.stop_token_ids)
         self._tokens = ReplyTokens(tokenizer, vocabulary.token_bytes, list(self.reserved))
@@ -113,7 +114,7 @@ class ProbeWriter:
         if (key := repr((turns, tools, is_prompt, options))) not in self._written:
             messages = [{"role": "user", "content": QUESTION}, *turns]
             try:
-                ids = self._tokenizer.build_chatml_ids(
+                ids = self.tokenizer.build_chatml_ids(
                     messages, is_prompt, tools=tools, drop=["tools"], **options
                 )
             except ValueError:

@@ -15,7 +15,7 @@ from .reply_probes import NAME
 
 Field = dict[str, Any]
 _START = r"\A\s{0,4}"
-_END = rf"\u{ord(END):04x}"  # As an escape, since JSON cannot hold the character.
+END_PATTERN = rf"\u{ord(END):04x}"  # As an escape, since JSON cannot hold the character.
 _TEXT: Field = {"repeats": True, "join": "", "content_args": {"strip": False}}
 
 
@@ -44,7 +44,7 @@ def write_text_fields(
         fields["reasoning_content"] = {"open_pattern": opening, "close_pattern": closing, **_TEXT}
         closers.append(_START + delimiter(closer.lstrip()))  # The prompt switched reasoning off.
     after = delimiters.after_content
-    closers.append((f"(?:{escape(after)})?" if after else "") + (end or _END))
+    closers.append((f"(?:{escape(after)})?" if after else "") + (end or END_PATTERN))
     return fields | {"content": {"close_pattern": any_of(closers), **_TEXT}}
 
 
@@ -114,7 +114,7 @@ def _read_header(head: str, delimiters: Delimiters, units: Units) -> tuple[str, 
     address, _, rest = head.partition(NAME)
     tokens = units.find_tokens(rest)
     if len(tokens) < 2 or not rest.startswith(tokens[0]) or not address.strip():
-        opener = escape(address) + NAME_PATTERN + any_of([*map(escape, tokens[:1]), _END])
+        opener = escape(address) + NAME_PATTERN + any_of([*map(escape, tokens[:1]), END_PATTERN])
         others = [*delimiters.frames, *(delimiters.reasoning or ())]
         return f"{opener}(?<!{any_of(map(escape, others))})", units.loose(head), []
     # The header has further fields, such as a channel. Models write them in either order.

@@ -9,7 +9,7 @@ from transformers.utils.chat_parsing import parse_response
 from ..runtime.reply_format import ReplyFormat
 from ..runtime.reply_parser import Message, ReplyParser, ReplyReader
 from ..runtime.reply_text import unmark
-from .reply_delimiters import find_delimiters
+from .reply_delimiters import USUAL_REASONING, find_delimiters
 from .reply_patterns import Units
 from .reply_probes import (
     AWKWARD_TEXT,
@@ -34,15 +34,17 @@ Parse = Callable[[str, str, Tools], Message]  # From a reply and its prompt.
 
 
 class Trial:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer, self.writer = tokenizer, ProbeWriter(tokenizer)
-        self.added_tokens = set(tokenizer.added_tokens_encoder)
-        self.units = Units(self.writer.reserved)
-        self.delimiters = find_delimiters(self.writer, self.units, self.added_tokens)
+    def __init__(
+        self, writer: ProbeWriter, has_reasoning: bool = True, tags: Iterable[str] = ()
+    ) -> None:
+        """`tags` are runs of tokens and words to treat as one token."""
+        self.writer, self.units = writer, Units([*writer.reserved, *tags])
+        self.delimiters = find_delimiters(writer, self.units, has_reasoning)
 
     def list_replies(self, arguments: Arguments = (), with_calls: bool = True) -> list[Message]:
         """Each mix of content, reasoning and calls, and then one call for each of `arguments`."""
-        replies = [make_reply(content=CONTENT), make_reply(content=CONTENT, reasoning=REASONING)]
+        reasoning = REASONING if self.delimiters.reasoning else ""
+        replies = [make_reply(content=CONTENT), make_reply(content=CONTENT, reasoning=reasoning)]
         if not with_calls:
             return replies
         # Some templates write the content beside a call just as they write reasoning.
@@ -53,14 +55,15 @@ class Trial:
         replies += [
             make_reply(SIMPLE_ARGUMENTS),
             make_reply(SIMPLE_ARGUMENTS, {KEY: OTHER_VALUE}),
-            make_reply(SIMPLE_ARGUMENTS, reasoning=REASONING),
-            make_reply(SIMPLE_ARGUMENTS, content=CONTENT, reasoning=REASONING),
+            make_reply(SIMPLE_ARGUMENTS, reasoning=reasoning),
+            make_reply(SIMPLE_ARGUMENTS, content=CONTENT, reasoning=reasoning),
             *[make_reply(SIMPLE_ARGUMENTS, content=CONTENT)] * (as_content != as_reasoning),
         ]
         return [*replies, *map(make_reply, arguments)]
 
     def make_parse(self, form: ReplyFormat) -> Parse:
-        reader = ReplyReader(self._tokenizer, self._tokenizer.vocabulary.token_bytes, form)
+        tokenizer = self.writer.tokenizer
+        reader = ReplyReader(tokenizer, tokenizer.vocabulary.token_bytes, form)
 
         def parse(text: str, prompt: str, tools: Tools) -> Message:
             parser = ReplyParser(reader, prompt, tools)
@@ -74,6 +77,9 @@ class Trial:
         header = self.delimiters.header
         if (written := self.writer.write(reply, header)) is None:
             return None
+        opener, closer = map(str.strip, USUAL_REASONING)
+        if written.text.lstrip().startswith(opener) and closer not in written.text:
+            return None  # The template takes a last reply for reasoning that is to be continued.
         turn = header + written.text + written.stop_token
         prompt = self.units.common_prefix(turn, self.writer.write_prompt() or header)
         return parse(turn[len(prompt) :], prompt, tools or make_tools(reply))
@@ -140,7 +146,7 @@ def find_misread_replies(tokenizer: Any) -> list[Misreading]:
     runs the calls would run them with other arguments than the model meant."""
     if not (stored := getattr(tokenizer, "reply_format", None)) or not stored["calls"]:
         return []
-    trial = Trial(tokenizer)
+    trial = Trial(ProbeWriter(tokenizer))
     parse = trial.make_parse(ReplyFormat.from_dict(stored))
     found: dict[str, Misreading] = {}
     for name, reply, has_types in _list_doubtful_replies(trial):

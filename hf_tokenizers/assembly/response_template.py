@@ -6,10 +6,10 @@ from typing import Any
 from ..runtime.chat_format import ChatFormat
 
 
-def write_response_template(chat_format: ChatFormat) -> dict[str, Any]:
-    """Tells the reasoning, if the format has any, from the answer."""
+def write_response_template(chat_format: ChatFormat, end: str | None = None) -> dict[str, Any]:
+    """Tells any reasoning from the answer. `end` matches the reply's end: by default, a stop."""
     # The parser goes on after a field closes, so the end of the turn swallows all that follows.
-    end = f"(?:{'|'.join(map(re.escape, chat_format.all_stop_tokens))}).*"
+    end = end or f"(?:{'|'.join(map(re.escape, chat_format.all_stop_tokens))}).*"
     header = chat_format.turn_start + chat_format.reply_role + (chat_format.role_end or "")
     header += chat_format.role_suffix
     anchors = [header + token for token in chat_format.modality_tokens.values()]

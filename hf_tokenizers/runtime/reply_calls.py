@@ -44,14 +44,14 @@ class CallReader:
         if self._syntax.kind == "source":
             yield from self._read_as_source(text, tools)
             return
-        at, length = 0, len(text.rstrip())
+        at, length, is_damaged = 0, len(text.rstrip()), False
         while at < length:
-            if match := self._call.match(text, at):
-                end = match.end()
-            else:
-                opening = self._resume.search(text, at)
-                following = opening and self._resume.search(text, opening.end())
-                end = following.start() if following else len(text)
+            opening = self._resume.search(text, at)
+            following = opening and self._resume.search(text, opening.end())
+            end = following.start() if following else len(text)
+            # After one broken call, none may run into the next, or the time would be quadratic.
+            match = self._call.match(text, at, end if is_damaged else None)
+            end, is_damaged = match.end() if match else end, is_damaged or not match
             try:
                 call = match and self._read_call(match, tools)
             except _BROKEN:

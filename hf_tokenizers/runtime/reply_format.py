@@ -33,7 +33,7 @@ class ReplyFormat:
     regions: ResponseTemplate  # It leaves each call as raw text.
     tokens: list[str]  # The added tokens that it looks for.
     calls: CallSyntax | None = None
-    # The characters that can start a delimiter, or None if `regions` was not derived by probing.
+    # The characters that can start a delimiter, or None if `regions` is the vendor's.
     starts: str | None = None
     response_template: ResponseTemplate | None = None  # For transformers, without our code.
     source: ResponseTemplate | None = None  # The one that the vendor's repo had.

@@ -108,7 +108,7 @@ class ReplyMixin(TemplateMixin):
         'Hello'
         """
         if reader := self._get_answer_reader():
-            return AnswerStream(ReplyParser(reader, _one_row(prefix), stop=stop))
+            return AnswerStream(reader, _one_row(prefix), stop)
         shown = TextFilter(stop, self._strips_replies)
         return ResponseStream(self._get_reply_bytes(), self.stop_token_ids, shown)
 

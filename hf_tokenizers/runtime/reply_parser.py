@@ -45,14 +45,14 @@ class ReplyReader:
         self._delimiters = [field.open_re or field.close_re for field in fields.values()]
 
     def _spell_if_plain(self, token_id: int) -> str:
-        """An id's text, if that is whole characters and none of them can start a delimiter."""
+        """An id's text, if that is whole characters and no visible one can start a delimiter."""
         if self.starts is None or token_id in self.stops or token_id in self.tokens.spellings:
             return ""
         try:
             text = self.tokens.table[token_id].decode()
         except (KeyError, UnicodeDecodeError):
             return ""
-        return text if self.starts.isdisjoint(text) else ""
+        return text if self.starts.isdisjoint("".join(text.split())) else ""
 
     def strips(self, field: str) -> bool:
         return bool(self.regions.fields[field].content_args.get("strip", True))
@@ -111,7 +111,7 @@ class ReplyParser:
     ) -> None:
         self.finish_reason: str | None = None
         self._reader, self._schemas = reader, reader.list_schemas(tools)
-        self._decoder = ReplyText(reader.tokens)
+        self.decoder = ReplyText(reader.tokens)
         self._until_stop_token = TextFilter(list(reader.stops.values()))  # For a reply as text.
         self._content = TextFilter(None, reader.strips("content"))
         self._texts: dict[str, list[str]] = {"content": [], "reasoning_content": []}
@@ -119,7 +119,7 @@ class ReplyParser:
         self._field = ""  # That of the open region, whose text so far is `_region`.
         self._region: list[str] = []
         self._is_idle = False  # Whether a region is open and no delimiter has begun.
-        self._is_answering = False  # Whether plain text would go straight to the content.
+        self.is_answering = False  # Whether plain text would go straight to the content.
         self._events: list[Event] = []
         self._regions = ResponseParser(reader.regions, prefix="")
         self._read(reader.find_prefill(prefix))
@@ -136,20 +136,12 @@ class ReplyParser:
             is_one = isinstance(generated, Integral) or getattr(generated, "ndim", 1) == 0
             ids = [operator.index(generated)] if is_one else as_ids(generated)
             end = find_stop(ids, self._reader.stops)
-            text = self._decoder.decode(ids[:end])
+            text = self.decoder.decode(ids[:end])
             stop = self._reader.stops[ids[end]] if end < len(ids) else None
         self._read(text)
         if stop or self._content.found:
             self._finish(stop or "")
         return self._take_events()
-
-    def feed_for_answer(self, token_id: int) -> str:
-        """What one id adds to the content. Most ids skip the parser, and miss its message."""
-        token_id = operator.index(token_id)
-        if self._is_answering and (text := self._reader.spell_if_plain(token_id)):
-            self._decoder.position += 1
-            return text
-        return join_content(self.feed([token_id]))
 
     def finalize(self) -> tuple[Message, list[Event]]:
         """The message, and the last events."""
@@ -163,8 +155,8 @@ class ReplyParser:
         return message, self._take_events()
 
     def _finish(self, stop_token: str) -> None:
-        self._read(self._until_stop_token.pass_on("", is_last=True) + self._decoder.flush())
-        # A description that was not derived here expects the stop token itself.
+        self._read(self._until_stop_token.pass_on("", is_last=True) + self.decoder.flush())
+        # A vendor's description expects the stop token itself.
         self._read(stop_token if self._reader.starts is None else END)
         self._handle(self._regions.finalize()[1])
         if held := self._content.pass_on("", is_last=True):
@@ -223,8 +215,8 @@ class ReplyParser:
 
     def _take_events(self) -> list[Event]:
         events, self._events = self._events, []
-        is_whole = not (self._decoder.recent or self._decoder.unfinished or self._content.is_needed)
-        self._is_answering = self._is_idle and is_whole and self._field == "content"
+        is_whole = not (self.decoder.recent or self.decoder.unfinished or self._content.is_needed)
+        self.is_answering = self._is_idle and is_whole and self._field == "content"
         return events
 
 
@@ -242,13 +234,27 @@ def join_content(events: list[Event]) -> str:
 class AnswerStream:
     """A `ResponseStream` for a model's own template, which gives the content alone."""
 
-    def __init__(self, parser: ReplyParser) -> None:
-        self._parser = parser
-        self.feed = parser.feed_for_answer
+    def __init__(self, reader: ReplyReader, prefix: Any, stop: StopStrings) -> None:
+        self._parser, self._spell = ReplyParser(reader, prefix, stop=stop), reader.spell_if_plain
+        self._spaces = ""  # Held back, since they may belong to a delimiter that follows.
 
     @property
     def finish_reason(self) -> str | None:
         return self._parser.finish_reason
 
+    def feed(self, token_id: int) -> str:
+        parser, token_id = self._parser, operator.index(token_id)
+        if parser.is_answering and (text := self._spell(token_id)) and len(self._spaces) < _PIECE:
+            parser.decoder.position += 1  # Most ids need no more of the parser than this.
+            text = self._spaces + text
+            visible = text.rstrip()
+            self._spaces = text[len(visible) :]
+            return visible
+        return join_content(self._release() + parser.feed([token_id]))
+
     def finish(self) -> str:
-        return join_content(self._parser.finalize()[1])
+        return join_content(self._release() + self._parser.finalize()[1])
+
+    def _release(self) -> list[Event]:
+        spaces, self._spaces = self._spaces, ""
+        return self._parser.feed(spaces) if spaces else []

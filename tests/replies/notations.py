@@ -78,6 +78,16 @@ TEMPLATES = {
             "]<|done|>",
         )
     ),
+    "tags made of tokens": (
+        "{% if tools %}<|in|>tools<|then|>{{ tools | tojson }}<|stop|>{% endif %}"
+        "{% for message in messages %}<|in|>turn of {{ message.role }}<|then|>"
+        "{% if message.reasoning_content %}"
+        "<|in|>plan<|then|>{{ message.reasoning_content }}<|out|>plan<|then|>{% endif %}"
+        f"{_CONTENT}{_EACH_CALL}<|in|>use<|then|>{{{{ f.name }}}}{_EACH_PAIR}"
+        "<|in|>set {{ key }}<|then|>"
+        f"{_VALUE}<|out|>set<|then|>{{% endfor %}}<|out|>use<|then|>{{% endfor %}}<|stop|>"
+        "{% endfor %}{% if add_generation_prompt %}<|in|>turn of assistant<|then|>{% endif %}"
+    ),
     "channels": (
         "{% if tools %}<|start|>system<|message|>{{ tools | tojson }}<|end|>{% endif %}"
         "{% for message in messages %}{% if message.role != 'assistant' %}"

@@ -68,6 +68,14 @@ def test_whole_calls_beside_a_broken_one_are_kept(notation):
     assert parsed == reply(call("f", {}), call("f", {})) | {"invalid_tool_calls": [broken]}
 
 
+def test_a_sampled_marker_inside_an_argument_stays_there(notation):
+    tokenizer = notation("json")
+    ids = tokenizer.encode(
+        '<tool_call>{"name": "f", "arguments": {"a": "<tool_call>"}}</tool_call>'
+    )
+    assert tokenizer.parse_response(ids, prefix="") == reply(call("f", {"a": "<tool_call>"}))
+
+
 def check_cut_calls(tokenizer):
     """Wherever a reply is cut off, each call is right or is not there."""
     messages = list_messages(tokenizer)

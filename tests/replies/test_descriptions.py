@@ -76,6 +76,15 @@ def test_a_stored_description_is_never_used_for_another_template(adopt, tmp_path
     assert reads(TemplateTokenizerFast.from_pretrained(tmp_path / "changed"), CALL)
 
 
+def test_a_template_that_escapes_a_reply_s_text_is_a_clear_error(adopt, tmp_path):
+    tokenizer = adopt(chatml("{{ message.content | tojson }}"))
+    with pytest.raises(ValueError, match="escapes or changes the text"):
+        tokenizer.parse_response("A", prefix="")
+    assert tokenizer.decode_response(tokenizer.encode('"A"<|im_end|>')) == '"A"'
+    tokenizer.save_pretrained(tmp_path)
+    assert TemplateTokenizerFast.from_pretrained(tmp_path).response_template is None
+
+
 def test_a_template_assigned_to_a_built_in_format(demo_repo):
     from hf_tokenizers import load
 

@@ -89,12 +89,7 @@ def test_the_agent_loop(tokenizer):
 
 @pytest.mark.integration
 def test_the_agent_loop_on_the_vendors_templates(vendors):
-    count = 0
-    for name, tokenizer in vendors.items():
-        if tokenizer.reply_format["calls"]:
-            try:
-                check_agent_loop(tokenizer)
-            except Exception as e:
-                print(name, repr(e)[:300])
-            count += 1
-    assert count >= 83
+    with_calls = [tokenizer for tokenizer in vendors.values() if tokenizer.reply_format["calls"]]
+    assert len(with_calls) >= 83
+    for tokenizer in with_calls:
+        check_agent_loop(tokenizer)
