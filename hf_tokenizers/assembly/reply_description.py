@@ -50,7 +50,7 @@ def derive_reply_format(
             regions=write_response_template(chat_format, END_PATTERN),
             tokens=tokens,
             starts="".join(marker[0] for marker in markers),
-            response_template=write_response_template(chat_format) if markers else None,
+            response_template=source or (write_response_template(chat_format) if markers else None),
         )
     trial, derived = _derive(ProbeWriter(tokenizer))
     if source is None or not trial.suits_transformers(source, bool(derived.calls)):

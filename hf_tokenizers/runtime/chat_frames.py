@@ -131,7 +131,10 @@ class Habits(Forms):
 
     @cached_property
     def names_results(self) -> bool:
-        return NAME in self.answered_call.rpartition(VALUE)[2]
+        """Whether a result bears its tool's name, which some templates look up by the call's id."""
+        exchange = self._list_exchange((self.call_form or CallForm())._replace(needs_ids=True))
+        shown = (self.answered_call, self.render(exchange, True, self.probe_tools))
+        return any(NAME in each.rpartition(VALUE)[2] for each in shown)
 
     @cached_property
     def result_counter(self) -> str | None:

@@ -48,11 +48,12 @@ class ReplyMixin(TemplateMixin):
         if self._is_for_transformers(schema):
             return super().parse_response(response, schema, prefix=prefix, tools=tools)
         reader = self._require_reader(prefix)
-        (rows, is_batch), (prefixes, has_many) = split_batch(response), split_batch(prefix)
-        if has_many and len(prefixes) != len(rows):
+        (rows, is_batch), (prefixes, _) = split_batch(response), split_batch(prefix)
+        prefixes *= len(rows) if len(prefixes) == 1 else 1
+        if len(prefixes) != len(rows):
             raise ValueError(f"there are {len(rows)} replies, but {len(prefixes)} prefixes")
         messages = []
-        for row, prompt in zip(rows, prefixes if has_many else prefixes * len(rows), strict=True):
+        for row, prompt in zip(rows, prefixes, strict=True):
             reader.refuse_prompt(row, prompt)
             parser = ReplyParser(reader, prompt, tools)
             parser.feed(row)

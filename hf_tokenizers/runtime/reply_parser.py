@@ -7,13 +7,11 @@ text, so that a broken one cannot make it raise, and `CallReader` reads the call
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Integral
 from typing import Any
 
-from transformers.utils import get_json_schema
-
+from .chat_messages import dump_tools, read_tools
 from .chat_responses import StopStrings, TextFilter, as_ids, find_stop
 from .reply_calls import CallReader, Schema
 from .reply_format import ReplyFormat
@@ -86,21 +84,20 @@ class ReplyReader:
         parser = ReplyParser(self, prompt)
         return join_content(parser.feed(ids) + parser.finalize()[1])
 
-    def list_schemas(self, tools: Iterable[Any] | None) -> dict[str, Schema]:
-        if tools and not self.calls:
+    def list_schemas(self, tools: Any) -> dict[str, Schema]:
+        schemas = _read_schemas(dump_tools(tools) or "[]")
+        if schemas and not self.calls:
             raise ValueError(
                 "tool calls cannot be parsed: the chat template writes none, or none that can be "
                 "read back. Leave out `tools`, or assign a `response_template` of your own"
             )
-        schemas = {}
-        for number, tool in enumerate(tools or ()):
-            tool = get_json_schema(tool) if callable(tool) else tool
-            tool = tool.model_dump() if hasattr(tool, "model_dump") else tool
-            function = tool.get("function", tool) if isinstance(tool, Mapping) else None
-            if not isinstance(function, Mapping):
-                raise TypeError(f"tool {number} must be a JSON schema or a function, not {tool!r}")
-            schemas[function.get("name", "")] = function.get("parameters") or {}
         return schemas
+
+
+@lru_cache(maxsize=8)
+def _read_schemas(tools: str) -> dict[str, Schema]:
+    functions = (tool.get("function", tool) for tool in read_tools(tools))
+    return {f["name"]: f.get("parameters") or f.get("input_schema") or {} for f in functions}
 
 
 class ReplyParser:

@@ -63,10 +63,8 @@ def test_extending_reads_the_tool_s_name_from_the_call(vendors):
         if each := sample(tokenizer, reply(call("get_tide", {"port": "Brest"}))):
             ids, options = each.prompt + each.ids, {"tools": each.tools, "drop": "tools"}
             expected = tokenizer.extend_chat(ids, [result | {"name": "get_tide"}], **options)
-            if (unnamed := tokenizer.extend_chat(ids, [result], **options)) != expected:
-                # Only a template that can do without the name may leave it out.
-                assert "name" not in tokenizer.decode(unnamed[len(ids) :]), name
-            count += "get_tide" in tokenizer.decode(unnamed[len(ids) :])
+            assert tokenizer.extend_chat(ids, [result], **options) == expected, name
+            count += "get_tide" in tokenizer.decode(expected[len(ids) :])
     assert count >= 5
 
 
@@ -161,9 +159,10 @@ def test_what_models_write_differently_from_their_templates(notation, name, text
 def test_types_come_from_the_schema(notation, schema, text, value):
     parameters = {"properties": {"a": schema}, "$defs": {"code": {"type": "string"}}}
     sampled = f"<tool_call>\n<use f>\n<set a>\n{text}\n</set>\n</use>\n</tool_call>"
-    tools = [{"name": "f", "parameters": parameters}]
-    parsed = notation("pairs").parse_response(sampled, prefix="", tools=tools)
-    assert essence(parsed) == essence(reply(call("f", {"a": value})))
+    for key in ("parameters", "input_schema"):
+        tools = [{"name": "f", key: parameters}]
+        parsed = notation("pairs").parse_response(sampled, prefix="", tools=tools)
+        assert essence(parsed) == essence(reply(call("f", {"a": value})))
 
 
 def test_a_quoted_number_follows_the_function_s_annotations(notation):
@@ -220,7 +219,7 @@ def test_batches_and_mistakes(notation):
         tokenizer.parse_response(rows)
     with pytest.raises(ValueError, match="begins with the prompt"):
         tokenizer.parse_response([*prompt, 9], prefix=prompt)
-    with pytest.raises(TypeError, match="tool 0"):
+    with pytest.raises(ValueError, match="tool 1"):
         tokenizer.parse_response("A", prefix="", tools=["get_tide"])
 
 
