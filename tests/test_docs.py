@@ -46,7 +46,7 @@ def test_the_readme_from_a_chat_file_to_a_built_checkpoint(model, run_command):
     inspect, encode, build, _ = (
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("hf-tokenizers")
     )
-    assert "get_tide" in run_command(*inspect).stdout
+    assert "metres" in run_command(*inspect).stdout
     assert run_command(*encode).returncode == 0
     code, names = "\n".join(list_examples("README.md")), {}
     exec(code.replace("max_length=None", "max_length=None, use_cpu=True"), names)

@@ -27,6 +27,7 @@ _SOURCES = {
     "tool_results": "result",
     "documents": "documents",
     "tools": "tools",
+    "tools": "tools",
     "id": "call id",
     "codes": AUDIO,
 }

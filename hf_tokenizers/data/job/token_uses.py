@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from ...runtime.chat_layout import Part
 from ...runtime.chat_messages import NO_MESSAGE
 from ...runtime.chat_packing import Chat, Place, Program, Row
 from .report import Counts
@@ -13,6 +14,7 @@ _USE_OF_FIELD = {
     "reasoning": "reasoning_tokens",
     "tool_calls": "tool_tokens",
     "tool_results": "tool_tokens",
+    "id": "tool_tokens",
 }
 
 
@@ -25,15 +27,15 @@ class _Runs(NamedTuple):
 
 
 class TokenUses:
-    def __init__(self, counts: Counts) -> None:
-        self._counts = counts
+    def __init__(self, counts: Counts, tools_are_json: bool) -> None:
+        self._counts, self._tools_are_json = counts, tools_are_json
         self._runs: dict[Program, _Runs] = {}
 
     def count(self, row: Row, start: int = 0) -> None:
         """Add the tokens from `start` on."""
         chat, counts = row.chat, self._counts
         if (runs := self._runs.get(chat.program)) is None:
-            runs = self._runs[chat.program] = _find_runs(chat)
+            runs = self._runs[chat.program] = _find_runs(chat, self._tools_are_json)
         if runs.only_replies is chat.edges and not start:  # Most chats, and located already.
             counts.reply_tokens += sum(row.trained[1::2]) - sum(row.trained[::2])
             return
@@ -47,8 +49,8 @@ class TokenUses:
             self._runs.clear()
 
 
-def _find_runs(chat: Chat) -> _Runs:
-    uses, program = list(_list_uses(chat)), chat.program
+def _find_runs(chat: Chat, tools_are_json: bool) -> _Runs:
+    uses, program = list(_list_uses(chat, tools_are_json)), chat.program
     firsts = [at for at, use in enumerate(uses) if not at or use != uses[at - 1]]
     bounds = [program.place(at, at > 0 and bool(uses[at - 1])) for at in (*firsts, len(uses))]
     edges = [at for at, (a, b) in enumerate(pairwise([None, *uses, None])) if a != b]
@@ -56,10 +58,22 @@ def _find_runs(chat: Chat) -> _Runs:
     return _Runs([uses[at] for at in firsts], bounds, chat.edges if is_usual else None)
 
 
-def _list_uses(chat: Chat) -> Iterator[str | None]:
+def _may_define_tools(part: Part) -> bool:
+    return not part.sampled and (part.kind == "text" or (part.kind, part.text) == ("slot", "tools"))
+
+
+def _list_uses(chat: Chat, tools_are_json: bool) -> Iterator[str | None]:
     messages, tools = chat.conversation.messages, json.loads(chat.conversation.tools or "[]")
     names = [json.dumps(tool.get("function", tool)["name"])[1:-1] for tool in tools]
+    # Where tools can be slots they are JSON, and a bare name could be a word of other text.
+    names = [f'"{name}"' for name in names] if tools_are_json else names
     parts = chat.program.layout.parts
+    # Tools may be slots or part of the template's text. Either way, count the text around them.
+    defining: set[int] = set()
+    for is_text, run in groupby(enumerate(parts), lambda pair: _may_define_tools(pair[1])):
+        found = dict(run)
+        if is_text and any(p.slot or any(n in p.text for n in names) for p in found.values()):
+            defining.update(found)
     # Reasoning that is written inside a reply's text has no field, only the markers around it.
     closers = {p.message: at for at, p in enumerate(parts) if p.sampled and "</think>" in p.text}
     # The empty block that some templates put before a reply is no reasoning.
@@ -71,9 +85,8 @@ def _list_uses(chat: Chat) -> Iterator[str | None]:
             yield _USE_OF_FIELD[part.text]
         elif part.message != NO_MESSAGE and messages[part.message]["role"] == "tool":
             yield "tool_tokens"
-        elif not part.sampled:  # Tools are no slots, but text that the template has written.
-            defines_tools = part.kind == "text" and any(name in part.text for name in names)
-            yield "tool_tokens" if defines_tools else None
+        elif not part.sampled:
+            yield "tool_tokens" if at in defining else None
         elif part.message in thinkers and at <= closers[part.message]:
             yield "reasoning_tokens"
         else:
