@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hf_tokenizers.data.reading import parse_map, read_rows
+from hf_tokenizers.data.reading import parse_map, read_rows, read_texts
 from tests.data.foreign_rows import (
     ARGUMENTS,
     BAD,
@@ -66,7 +66,7 @@ READ = {
         asked(question="red or blue", choices=["red", "blue"]),
         chat("red or blue", "A"),
     ),
-    "a document's name": (asked(document="report.pdf", article=17, labels=[0, 7]), CHAT),
+    "a document's name": (asked(document="report.pdf", article=17, choices=4, labels=[0, 7]), CHAT),
     "what messages were made from": (beside(problem="Was ist das?", answers=["A"]), CHAT),
     "a transcript as the prompt": (
         {"prompt": "\n\nHuman: Q\n\nAssistant:", "completion": " A"},
@@ -169,6 +169,11 @@ def test_other_rows_that_would_be_misread(read, row, problem):
 def test_a_pairs_prompt_ends_in_its_question(read, row, prompt):
     found = read(row)
     assert (found.messages, found.chosen, found.rejected) == (prompt, GOOD, BAD)
+
+
+def test_a_vocabulary_is_trained_on_such_rows_too(tmp_path):
+    rows = [{"text": "T", "role": "prompter"}, asked(loss_mask=[0, 1])]
+    assert list(read_texts([save_rows(tmp_path / "a.jsonl", rows)])) == ["T", "Q", "A"]
 
 
 def test_a_bad_reply_may_be_called_so(read):

@@ -78,12 +78,12 @@ def parse_map(text: str | None) -> dict[str, str]:
 class RowParser:
     """Turns what a record holds into a `Row`, and remembers the columns that it did not read."""
 
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, *, guards: bool = True) -> None:
         if unknown := [target for target in options.columns if target not in _TARGETS]:
             raise ValueError(f"--map cannot set {unknown[0]!r}. It sets {', '.join(_TARGETS)}.")
         if options.text_unit not in TEXT_UNITS:
             raise ValueError(f"--text-unit is {options.text_unit!r}. Use {', '.join(TEXT_UNITS)}.")
-        self.options = options
+        self.options, self._guards = options, guards
         self.unread_columns: set[str] = set()
         self._roles = {**ROLES, "model": "model" if options.reply_role == "model" else "assistant"}
         self._named = {name.lower() for name in (options.column, *options.columns.values()) if name}
@@ -142,7 +142,8 @@ class RowParser:
             if values.get(_TARGETS[target][0]) not in (None, "", []):
                 problem = f"--map names {name!r} as {target}, but this row cannot use it as that."
                 raise ChatError(problem, "unread column")
-        check_unread(row, values, self._dropped)
+        if self._guards:
+            check_unread(row, values, self._dropped)
         if len(self.unread_columns) < _MAX_UNREAD_COLUMNS:
             self.unread_columns.update(values)
 

@@ -75,7 +75,11 @@ _GUARDS = (
     ),
     Guard("rejected", lambda value, _: read_verdict(value) is True, _TRAINING),
     Guard("labels?", _marks_a_bad_reply, _TRAINING),
-    Guard("choices|options|history", _is_missing, _QUESTION),
+    Guard(
+        "choices|options|history",
+        lambda value, row: not isinstance(value, int | float) and _is_missing(value, row),
+        _QUESTION,
+    ),
     Guard(
         r"(option|choice|op|answer)_?[a-e]|(option|choice)_?\d|[a-e]",
         lambda value, row: row.is_from_columns and _is_missing(value, row),

@@ -66,7 +66,7 @@ def read_texts(
     **options: Any,
 ) -> Iterator[str]:
     """Stream all the text of rows and of plain text files, to train a vocabulary on."""
-    parser = RowParser(ReadOptions(**options))
+    parser = RowParser(ReadOptions(**options), guards=False)  # No model is trained on these rows.
     for path in find_files(sources, split, config, with_text_files=True).files:
         if get_suffix(path) in TEXT_SUFFIXES:
             yield from _read_passages(path)
