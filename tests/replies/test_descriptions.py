@@ -9,10 +9,14 @@ import subprocess
 import pytest
 from transformers import AutoTokenizer
 
+from hf_tokenizers import load
+from hf_tokenizers.publishing.build import build_repo
+from hf_tokenizers.publishing.recipes import find_recipe
 from hf_tokenizers.runtime.reply_format import ReplyFormat
 from hf_tokenizers.runtime.tokenization_template import TemplateTokenizerFast
 from tests.replies.notations import TEMPLATES, chatml
 from tests.replies.sampling import call, essence, list_messages, reply, sample, stream
+from tests.templates.corpus import write_stand_in
 
 CALL = reply(call("get_tide", {"port": "Brest", "days": 2}))
 # Unlike a derived description, it also takes `<call>` for the start of a call.
@@ -61,6 +65,14 @@ def test_a_description_is_derived_once_at_first_use_and_stored_for_a_repo_s_code
     assert reads(pickle.loads(unused), CALL) and reads(copy.deepcopy(tokenizer), CALL)
 
 
+def test_a_built_repo_parses_with_its_own_code_and_without(tmp_path):
+    stock, built = write_stand_in(TEMPLATES["pairs"], tmp_path / "stock"), tmp_path / "built"
+    build_repo(find_recipe(str(stock)), out=built, verify=False)
+    for is_trusted in (True, False):
+        tokenizer = AutoTokenizer.from_pretrained(built, trust_remote_code=is_trusted)
+        assert reads(tokenizer, CALL | {"reasoning_content": "Hm."}, load(stock))
+
+
 def test_a_stored_description_is_never_used_for_another_template(adopt, tmp_path):
     adopt(TEMPLATES["json"]).save_pretrained(tmp_path)
     installed = TemplateTokenizerFast.from_pretrained(tmp_path)
@@ -86,8 +98,6 @@ def test_a_template_that_escapes_a_reply_s_text_is_a_clear_error(adopt, tmp_path
 
 
 def test_a_template_assigned_to_a_built_in_format(demo_repo):
-    from hf_tokenizers import load
-
     tokenizer = load(demo_repo("chatml"))
     tokenizer.chat_template = TEMPLATES["json"]
     assert reads(tokenizer, CALL | {"reasoning_content": "Hm."})

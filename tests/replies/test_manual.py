@@ -48,7 +48,7 @@ def test_the_page_on_qwen3(monkeypatch, tmp_path):
     names["model"] = LlamaForCausalLM(config)
     exec(next(example for example in EXAMPLES if "torch" in example).replace("500", "9"), names)
     messages, (row,) = names["run_agent"](["Hi"], tools)
-    assert messages[-1]["content"] and sum(row["completion_mask"]) == 9
+    assert messages[-1]["content"] and sum(row["assistant_masks"]) == 9
 
 
 def check_agent_loop(tokenizer):
@@ -78,7 +78,7 @@ def check_agent_loop(tokenizer):
     contents = [message["content"].strip() for message in names["messages"]]
     assert contents[1:] == ["", "2 m", "2 m.", "Thanks!", "Ok."]
     pairs = [
-        p for r in names["rows"] for p in zip(r["input_ids"], r["completion_mask"], strict=True)
+        p for r in names["rows"] for p in zip(r["input_ids"], r["assistant_masks"], strict=True)
     ]
     assert [token_id for token_id, is_sampled in pairs if is_sampled] == sampled
 
