@@ -27,7 +27,6 @@ _SOURCES = {
     "tool_results": "result",
     "documents": "documents",
     "tools": "tools",
-    "tools": "tools",
     "id": "call id",
     "codes": AUDIO,
 }
