@@ -113,10 +113,13 @@ class Bench:
         engine.encode_batch_flat([self.writer.write_reply() for _ in range(500)])
         return engine
 
-    def wake_peer_engine(self) -> None:
-        """It can need that time again once another engine, such as ours, has run."""
+    def wake_engines(self) -> None:
+        """fastokens can need that time again after another instance has run. Only a benchmark has
+        two, so neither side is charged for it."""
         if "peer_engine" in vars(self):
             self.peer_engine.encode(self.writer.write_reply())
+        if self.engine == "fastokens":
+            self.ours.vocabulary.text_encoder.encode([self.writer.write_reply()])
 
     def forget(self) -> None:
         """Go on with our tokenizer newly loaded, so that it remembers no text."""

@@ -158,10 +158,15 @@ def race_agent_chats(bench: Bench) -> Iterator[Race]:
 
 
 def race_untraceable(bench: Bench) -> Iterator[Race]:
-    ours = bench.subject.open_ours(bench.engine, _UNTRACEABLE).encode_chat
-    tagged = f"{_UNTRACEABLE}{bench.subject.tagged_template}"
-    theirs, chats = partial(bench.apply_with_masks, chat_template=tagged), bench.write_chats(300)
-    yield Race("A chat that cannot be traced", MASKS, chats, theirs, ours, _same_ids, bench.apply)
+    chats, tagged = bench.write_chats(300), f"{_UNTRACEABLE}{bench.subject.tagged_template}"
+    theirs = partial(bench.apply_with_masks, chat_template=tagged)
+    theirs(bench.writer.write_chat(1))  # Stock compiles this template too before its clock starts.
+    usual, bench.ours = bench.ours, bench.subject.open_ours(bench.engine, _UNTRACEABLE)
+    work = "A chat that cannot be traced"
+    try:
+        yield Race(work, MASKS, chats, theirs, bench.ours.encode_chat, _same_ids, bench.apply)
+    finally:
+        bench.ours = usual
 
 
 def race_turns_and_pairs(bench: Bench) -> Iterator[Race]:

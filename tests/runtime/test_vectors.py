@@ -21,7 +21,7 @@ TURNS = {
 
 
 def mark_replies(ids, plain, header, end):
-    """1 for each token of a finished reply that reaches past its header, read from the ids alone."""
+    """1 for each token of a finished reply that reaches past its header, from the ids alone."""
     ends = [at for at, each in enumerate(ids) if each == plain.convert_tokens_to_ids(end)]
     mask = [0] * len(ids)
     for previous, last in pairwise([-1, *ends]):
