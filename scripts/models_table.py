@@ -46,8 +46,8 @@ _PLAIN_NAMES = {"call with content alone": "text beside a call"}
 LEGEND = f"""\
 "yes" means that the ids equal those of transformers' rendering of the vendor's template, that the
 trained tokens are those that the model samples, and that replies are parsed back into the same
-messages. A training row also gets the stop token or system text that a template leaves out, as GLM's
-and Mistral's do.
+messages. A training row also gets the stop token or system text that a template leaves out, as
+GLM's and Mistral's do.
 "{ABSENT}" means that the template has no such field, so training on one raises an error.
 A stand-in vocabulary is a small one with the template's control tokens: it tests the template, but
 not the model's own `tokenizer.json`. `python -m scripts.models_table` makes this table, from a
