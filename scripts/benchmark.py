@@ -112,8 +112,10 @@ def _run_row(row: Row, bench: Bench, report: Report, profile: bool) -> None:
     if bench.engine == "auto":  # What it does depends on how much text it has seen.
         bench.forget()
     for item in row.measure(bench):
-        result = item.run(bench.wake_engines, profile) if isinstance(item, Race) else item
-        report.add(bench, result)
+        if isinstance(item, Race):
+            bench.wake_engines()
+            item = item.run(profile)
+        report.add(bench, item)
 
 
 def _read_plain_chats(files: list[Path]) -> list[Chat]:

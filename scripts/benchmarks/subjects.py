@@ -108,18 +108,19 @@ class Bench:
 
     @cached_property
     def peer_engine(self) -> Any:
-        """fastokens for a peer. Its first calls take 0.1 s, which is part of starting it."""
+        """fastokens for a peer. Its first batch starts its threads."""
         engine = fastokens.Tokenizer.from_file(str(self.subject.stock_folder / "tokenizer.json"))
         engine.encode_batch_flat([self.writer.write_reply() for _ in range(500)])
         return engine
 
     def wake_engines(self) -> None:
-        """fastokens can need that time again after another instance has run. Only a benchmark has
-        two, so neither side is charged for it."""
-        if "peer_engine" in vars(self):
-            self.peer_engine.encode(self.writer.write_reply())
-        if self.engine == "fastokens":
-            self.ours.vocabulary.text_encoder.encode([self.writer.write_reply()])
+        """fastokens takes 0.1 s the first time that a thread comes back to it from another
+        instance. Only a benchmark has two, so neither side is charged for that."""
+        for _ in range(2):
+            if "peer_engine" in vars(self):
+                self.peer_engine.encode(self.writer.write_reply())
+            if self.engine == "fastokens":
+                self.ours.vocabulary.text_encoder.encode([self.writer.write_reply()])
 
     def forget(self) -> None:
         """Go on with our tokenizer newly loaded, so that it remembers no text."""

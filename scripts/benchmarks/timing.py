@@ -47,14 +47,11 @@ class Race:
     agree: Callable[[Any, Any], bool] = operator.eq
     reference: Work | None = None
 
-    def run(self, prepare: Callable[[], None], profile: bool = False) -> Result:
-        """`prepare` is called before each side's clock starts."""
-        prepare()
+    def run(self, profile: bool = False) -> Result:
         # Not call by call in turn: two fastokens engines would clear each other's word cache.
         their_time, _, expected = time_calls(self.theirs, self.inputs)
         profiler = cProfile.Profile()
         work = (lambda given: profiler.runcall(self.ours, given)) if profile else self.ours
-        prepare()
         our_time, first_call, found = time_calls(work, self.inputs)
         if profile:
             statistics = pstats.Stats(profiler, stream=sys.stderr)
