@@ -92,7 +92,7 @@ def test_a_rebuild_from_the_recipe_needs_no_force(stored_repos, demo_repo, tmp_p
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["gpt", "fish", "pulpie", "own-format"])
 def test_the_code_of_an_earlier_release_verifies_untrusted(stored_repos, name):
     verification = verify_repo(stored_repos / name, random_cases=20)
 

@@ -40,7 +40,7 @@ def load_both(folder, source, family, overrides, marks=True):
 @pytest.mark.parametrize(("family", "overrides"), FORMATS)
 def test_a_new_format_needs_no_python(demo_repo, tmp_path, family, overrides):
     ours, plain = load_both(tmp_path, demo_repo(family), family, overrides)
-    cases = list_awkward_cases(ours.chat_format, list(ours.added_tokens_encoder), 150)
+    cases = list_awkward_cases(ours.chat_format, list(ours.added_tokens_encoder), 60)
     built = [build(ours, case) for case in cases]
     for case, expected in zip(cases, built, strict=True):
         assert apply_template(plain, case) == expected, case

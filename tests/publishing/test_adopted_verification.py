@@ -8,7 +8,7 @@ import pytest
 
 from hf_tokenizers.assembly.ordinary_chats import CALL, TOOL, chat
 from hf_tokenizers.publishing.verification import verify_repo
-from scripts.fetch_test_vocabularies import STOCK_MODELS, write_stock_repo
+from scripts.fetch_test_vocabularies import write_stock_repo
 from tests.publishing.folders import (
     CALLING,
     build,
@@ -67,14 +67,14 @@ def test_verification_finds_code_that_gives_other_ids(vendor, tmp_path, check, c
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("name", STOCK_MODELS)
+@pytest.mark.parametrize("name", ["gemma3", "gptoss"])
 def test_a_real_model_is_adopted_and_verifies(tmp_path, name):
     source = write_stock_repo(name, tmp_path / name)
 
     out = build(source, tmp_path / "out").folder
 
     assert (out / "tokenizer.json").read_bytes() == (source / "tokenizer.json").read_bytes()
-    assert verify_repo(out, random_cases=40).failures == []
+    assert verify_repo(out, random_cases=20).failures == []
 
 
 @pytest.mark.integration

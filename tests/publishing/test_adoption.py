@@ -244,7 +244,8 @@ def test_a_hub_model_is_adopted_and_pushed_back(hub, vendor, tmp_path):
 
     assert not {"tokenizer.json", "chat_template.jinja", "README.md"} & pushed.changes.keys()
     assert repo.files()["model.safetensors"] == before["model.safetensors"]
-    assert_vendors_ids(load(write_folder(tmp_path / "pushed", repo.files())), vendor)
+    copy = write_folder(tmp_path / "pushed", repo.files())
+    assert_vendors_ids(AutoTokenizer.from_pretrained(copy, trust_remote_code=True), vendor)
 
 
 def test_files_saved_on_windows_are_adopted_with_the_same_ids(vendor, tmp_path):

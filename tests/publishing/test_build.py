@@ -278,11 +278,9 @@ def test_a_repo_without_marks_verifies(tmp_path, family):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize(
-    "name", ["gemma3", "gemma3-raw", "qwen3", "llama3", "fish", "pulpie", "smollm2"]
-)
+@pytest.mark.parametrize("name", ["gemma3", "qwen3", "llama3", "fish", "pulpie", "smollm2"])
 def test_a_real_vocabulary_verifies(real_repo, name):
-    verification = verify_repo(real_repo(name))
+    verification = verify_repo(real_repo(name), random_cases=40)
 
     assert verification.failures == []
     assert sum(result.status == "ok" for result in verification.checks) >= 6

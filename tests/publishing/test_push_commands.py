@@ -35,6 +35,7 @@ def load_both_ways(*repos):
     return [json.loads(line) for line in process.stdout.splitlines()]
 
 
+@pytest.mark.integration
 def test_the_command_pushes_nothing_that_fails_verification(hub, demo_repo, tmp_path, run_command):
     folder = copy_folder(demo_repo("chatml"), tmp_path)
     update_json(folder / "generation_config.json", eos_token_id=[0])

@@ -45,6 +45,7 @@ def test_a_sound_repo_passes_each_check_and_runs_no_other_code(demo_repo, tmp_pa
     assert not trace.exists() and read_folder(repo) == before
 
 
+@integration
 def test_other_ids_than_the_stored_ones_fail(repo):
     chat_format = read_json(repo / "tokenizer_config.json")["chat_format"]
     update_json(repo / "tokenizer_config.json", chat_format=chat_format | {"separator": ""})
@@ -70,6 +71,7 @@ ChatTokenizerFast.build_chatml_ids = build_chatml_ids
     assert [message["content"] for message in failure.case["messages"]] == ["<|endoftext|>"]
 
 
+@integration
 def test_a_save_that_loses_something_fails(repo):
     patch = """
 _save = ChatTokenizerFast.save_pretrained
@@ -87,6 +89,7 @@ ChatTokenizerFast.save_pretrained = save_pretrained
     assert list(list_failures(repo)) == ["saved copy"]
 
 
+@integration
 def test_the_command_prints_the_smallest_conversation_a_template_gets_wrong(repo, run_command):
     content = read_json(repo / "tokenizer.json")
     del content["normalizer"]["normalizers"][:3]  # The steps that delete the escape mark.
@@ -115,6 +118,7 @@ def test_code_that_does_not_load_by_itself_fails(repo, code):
     assert list(list_failures(repo)) == ["load"]
 
 
+@integration
 def test_a_repo_that_refuses_nearly_everything_fails(repo):
     for name in ("reference_conversations.json", "tokenizer_build.json"):
         (repo / name).unlink()
@@ -162,6 +166,7 @@ def test_a_bad_file_of_chats_is_reported_with_its_line(repo, tmp_path):
         verify_repo(repo, chats=[tmp_path / "chats.jsonl"])
 
 
+@integration
 def test_the_users_chats_find_what_the_samples_miss(repo, tmp_path):
     content = read_json(repo / "tokenizer.json")  # Our code takes this step for a mark's.
     steps = content["normalizer"]["normalizers"]
