@@ -20,7 +20,7 @@ class TemplateChecks(Checks):
         added = self.tokenizer.added_tokens_decoder.items()
         self.control |= {token.content: token_id for token_id, token in added if token.special}
         self.reserved = self.control | self.markers
-        starts = {token[:2] for token in self.reserved}  # A schema is shielded from these on.
+        starts = {token[:2] for token in self.reserved}  # Keys and schemas are shielded from these.
         kinds = (self.control, self.reserved, starts)
         self._defusers = [partial(defuse, match_any(tokens)) for tokens in kinds]
 
@@ -46,7 +46,7 @@ class TemplateChecks(Checks):
         # Markers keep their ids in the text of a reply or a system message.
         messages = [
             (control if m.get("role") in ("assistant", "system", "developer") else reserved)(m)
-            | {key: reserved(m[key]) for key in ("tool_calls",) if key in m}
+            | {key: starts(m[key]) for key in ("tool_calls",) if key in m}
             for m in case["messages"]
         ]
         return {**starts({**case, "messages": []}), "messages": messages}
