@@ -20,7 +20,8 @@ from .plain_text import CUT, ESCAPE, ChatError, match_any
 _STRAY_MARKS = re.compile(f"[\ud800-\udfff]|{ESCAPE}")
 
 
-class Part(NamedTuple):
+@dataclass(slots=True)
+class Part:
     # A control token or marker, the template's own text, a message's text or audio codes, or the
     # end of one tokenizer call and the start of the next.
     kind: Literal["token", "text", "slot", "cut"]

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from .chat_layout import Layout, Part
 from .chat_messages import NO_MESSAGE, Conversation, Request
-from .chat_placeholders import Edit
+from .chat_placeholders import Edit, Slot
 from .text_encoder import ID_SIZE, Engine, pack, unpack
 from .vocabulary import IGNORED, Vocabulary
 
@@ -92,22 +92,25 @@ class Program:
 
     def _compile_call(self, run: range) -> Call:
         parts = self.layout.parts[run.start : run.stop]
-        slots = {at: part.slot for at, part in enumerate(parts) if part.slot}
-        (at, slot), *others = slots.items()
-        if parts[at].text == "codes":
-            self.codes.append((len(self.calls), slot.text))
-            return Call("", slot.text, lambda _: "", "")
-        if self._vocabulary.adjusts_calls:
-            return Call("", None, partial(self._join, run), "")
+        slots: list[Slot] = []
         literals = [""]  # The template's text before, between and after the slots.
         for part in parts:
-            literals[-1:] = [literals[-1], ""] if part.slot else [literals[-1] + part.text]
+            if part.slot is None:
+                literals[-1] += part.text
+            elif part.text == "codes":
+                self.codes.append((len(self.calls), part.slot.text))
+                return Call("", part.slot.text, lambda _: "", "")
+            else:
+                slots.append(part.slot)
+                literals.append("")
+        if self._vocabulary.adjusts_calls:
+            return Call("", None, partial(self._join, run), "")
+        if len(slots) == 1:
+            return Call(literals[0], slots[0].text, _compile_edits(slots[0].edits), literals[1])
         calls = [
             Call("", slot.text, _compile_edits(slot.edits), after)
-            for slot, after in zip(slots.values(), literals[1:], strict=True)
+            for slot, after in zip(slots, literals[1:], strict=True)
         ]
-        if not others:
-            return Call(literals[0], *calls[0][1:])
         return Call(literals[0], None, partial(_fill_several, calls), "")
 
     def _join(self, run: range, texts: Sequence[Any]) -> str:

@@ -193,7 +193,7 @@ class Trace:
                 self.search(container, wanted)
             self.give_up_on(wanted)
         elif isinstance(container, dict) and not holds_placeholder(wanted):
-            self.give_up_on(*container)
+            self.is_exact &= not holds_placeholder("".join(map(str, container)))
         elif isinstance(container, Collection):
             self._compare_all((item, wanted) for item in container)
         else:
