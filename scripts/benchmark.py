@@ -111,6 +111,9 @@ def main(
 def _run_row(row: Row, bench: Bench, report: Report, profile: bool) -> None:
     if bench.engine == "auto":  # What it does depends on how much text it has seen.
         bench.forget()
+    if bench.writer.is_half_used:  # The same paragraphs are new to a new tokenizer.
+        bench.writer = Writer(bench.writer.seed + 1)
+        bench.forget()
     for item in row.measure(bench):
         if isinstance(item, Race):
             bench.wake_engines()

@@ -76,8 +76,14 @@ class Writer:
 
     def __init__(self, seed: int, may_repeat: bool = False) -> None:
         self._rng, self._may_repeat = random.Random(seed), may_repeat
-        self.passes = 0
+        self.seed, self.passes = seed, 0
         self._prose, self._code = map(self._deal, read_corpus())
+        self._dealt = 0
+
+    @property
+    def is_half_used(self) -> bool:
+        """Of the prose, which runs out first."""
+        return 2 * self._dealt > len(read_corpus().prose)
 
     def _deal(self, paragraphs: tuple[str, ...]) -> Iterator[str]:
         passes = 0
@@ -85,9 +91,10 @@ class Writer:
             passes += 1
             self.passes = max(self.passes, passes)
             yield from self._rng.sample(paragraphs, len(paragraphs))
-        raise RuntimeError("the benchmark has run out of new text; install the `dev` extra")
+        raise RuntimeError("the benchmark has run out of new text; lower --scale")
 
     def write_paragraph(self) -> str:
+        self._dealt += 1
         return next(self._prose)
 
     def write_sentence(self) -> str:
@@ -136,8 +143,8 @@ class Writer:
         return {"role": "assistant", "content": "", "tool_calls": [call]}
 
     def write_result(self) -> Message:
-        source = self._rng.choice((self._prose, self._code))
-        return {"role": "tool", "content": next(source)}
+        text = self.write_paragraph() if self._rng.random() < 0.5 else next(self._code)
+        return {"role": "tool", "content": text}
 
     def write_tool_chat(self, tools: list[Tool], calls: int | None = None) -> Chat:
         """A question, calls with their results (by default one to three), and an answer."""

@@ -67,7 +67,7 @@ def race_arrays(bench: Bench) -> Iterator[Race]:
         return expected == found.ids.tobytes()
 
     for peer, theirs, count in (
-        ("bare Jinja, then fastokens", bare, 5000),
+        ("bare Jinja, then fastokens", bare, 4000),
         ("stock render, then fastokens", through_transformers, 1000),
     ):
         batches = _cut(bench.write_chats(count), 500)
