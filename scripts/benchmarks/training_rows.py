@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from copy import deepcopy
 from datetime import date
@@ -138,9 +139,12 @@ def race_own_tools(bench: Bench) -> Iterator[Race]:
 
 def race_agent_chats(bench: Bench) -> Iterator[Race]:
     def write(length: int) -> Chat:
-        return _write_tool_chat(bench, tools, length // 2 - 1)
+        """Each has a length of its own around this one, so that none is of a shape seen before."""
+        written[length] += 1
+        offset = written[length] // 2 * (-1) ** written[length]
+        return _write_tool_chat(bench, tools, max(1, length // 2 - 1 + offset))
 
-    tools = bench.writer.write_tools(8)
+    tools, written = bench.writer.write_tools(8), Counter[int]()
     for length, count in ((200, 20), (2000, 2)):
         chats = bench.repeat(count, partial(write, length))
         yield _race_with_tools(bench, f"An agent chat of {length:,} messages", chats, tools)
