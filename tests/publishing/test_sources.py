@@ -5,6 +5,7 @@ import random
 
 import pytest
 from huggingface_hub import ModelCard
+from huggingface_hub import __version__ as hub_version
 
 from hf_tokenizers import load
 from hf_tokenizers.publishing.push import push_repo
@@ -112,7 +113,8 @@ def test_a_source_that_cannot_be_had_says_what_to_do(hub, stock, tmp_path):
 
 
 @pytest.mark.parametrize("error", [ConnectionError(), Refusal(503)], ids=["dropped", "503"])
-@pytest.mark.parametrize("step", ["info", "tree", "download"])
+# The oldest Hub client that we allow takes the list of files from "info", and asks for no tree.
+@pytest.mark.parametrize("step", ["info", "download", *["tree"] * (int(hub_version[0]) >= 2)])
 def test_a_broken_download_is_one_message(hub, stock, tmp_path, step, error):
     hub.add("them/model", stock[0])
     hub.before[step] = fail(error)
