@@ -142,7 +142,10 @@ def read_stop_ids(folder: Path) -> list[int]:
     """The ids at which `generate` stops for the model in the folder."""
     file = folder / GENERATION_CONFIG
     file = file if file.is_file() else folder / MODEL_CONFIG
-    stop_ids = read_json(file).get("eos_token_id")
+    config = read_json(file)
+    stop_ids = config.get("eos_token_id")
+    if stop_ids is None and isinstance(text_model := config.get("text_config"), dict):
+        stop_ids = text_model.get("eos_token_id")
     stop_ids = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
     if not isinstance(stop_ids, list) or not all(type(i) is int and i >= 0 for i in stop_ids):
         raise ValueError(f"{file}: eos_token_id must be an id or a list of ids, not {stop_ids!r}")

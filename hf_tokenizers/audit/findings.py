@@ -82,7 +82,12 @@ def _describe_form(name: str, what: str, instead: str) -> dict[str, Kind]:
 
 KINDS: dict[str, Kind] = {
     "broken-template": Kind(
-        "fault", "Raises on a single user message", "Mend the template, or restore the original."
+        "fault", "The template does not work at all", "Mend the template, or restore the original."
+    ),
+    "byte-order-mark": Kind(
+        "fault",
+        "Each chat starts with a byte order mark",
+        "Save the template as UTF-8 without a byte order mark.",
     ),
     "forged-control-token": Kind("fault", "Text can become a control token", _ENCODE_SAFELY),
     "forged-marker": Kind("fault", "Outside text can become a marker", _ENCODE_SAFELY),
@@ -95,6 +100,11 @@ KINDS: dict[str, Kind] = {
         "fault",
         "Drops a message's text",
         f"Use only the roles that the template knows. {_LOAD} keeps the text or raises an error.",
+    ),
+    "changed-text": Kind(
+        "fault",
+        "Changes a user's text",
+        "Look in the template for a filter on the content, such as escape, safe or replace.",
     ),
     "lost-reasoning": Kind(
         "fault",
@@ -121,6 +131,9 @@ KINDS: dict[str, Kind] = {
     ),
     "lost-parallel-call": Kind(
         "fault", "Drops some calls of a reply", f"Give each reply one call. {_RAISES}"
+    ),
+    "lost-argument": Kind(
+        "fault", "Drops arguments of a call", f"Use a template that writes them all. {_RAISES}"
     ),
     "lost-tool-result": Kind(
         "fault",
@@ -158,6 +171,11 @@ KINDS: dict[str, Kind] = {
         "Plain text gets a BOS, and chats do not",
         "Train and serve alike: encode rendered chats with add_special_tokens=False in both.",
     ),
+    "added-eos": Kind(
+        "note",
+        "Encoding a rendered prompt adds an EOS",
+        "Encode the result of tokenize=False with add_special_tokens=False.",
+    ),
     "end-token-not-stop": Kind(
         "fault",
         "A reply's end does not stop generation",
@@ -187,6 +205,16 @@ KINDS: dict[str, Kind] = {
         "note",
         "The mask holds unsampled template text",
         "Move headers and separators out of the generation tags, or use encode_chat.",
+    ),
+    "no-generation-prompt": Kind(
+        "fault",
+        "A prompt does not open the reply",
+        "End the template with the reply's header, inside {% if add_generation_prompt %}.",
+    ),
+    "prompt-after-reply": Kind(
+        "note",
+        "A finished chat opens another reply",
+        "Put the reply's header at the template's end inside {% if add_generation_prompt %}.",
     ),
     "prompt-not-prefix": Kind(
         "note",
@@ -222,6 +250,12 @@ KINDS: dict[str, Kind] = {
         "fault",
         "AutoTokenizer and tokenizer.json differ",
         f"Load with {_LOAD} or PreTrainedTokenizerFast, which keep the file's pipeline.",
+    ),
+    "token-not-in-file": Kind(
+        "fault",
+        "transformers adds a token on loading",
+        "If the model has that token, save the tokenizer again, so that tokenizer.json has it too. "
+        "If not, name an existing token in tokenizer_config.json in its place.",
     ),
     "missing-token": Kind(
         "fault",

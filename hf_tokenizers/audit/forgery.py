@@ -27,10 +27,8 @@ _MAY_HOLD_MARKERS: set[FieldKind] = {"system text", "reply text", "reasoning"}
 
 def list_forgeries(repo: StockRepo) -> Iterator[Chat]:
     """Chats that spell a token in each field in turn."""
-    if repo.reference is None:
-        return
     written = repo.encode(repo.adapt(EXCHANGE))
-    for tokens in (repo.reference.control_tokens, repo.reference.marker_tokens):
+    for tokens in (repo.control_tokens, repo.marker_tokens):
         # The likeliest to do harm come first: those that end a chat, and those that it holds.
         names = {token_id: token for token, token_id in tokens.items()}
         ranked = list(dict.fromkeys([*(names[i] for i in written[::-1] if i in names), *tokens]))
@@ -61,17 +59,15 @@ def _put_in_each_field(text: str) -> Iterator[Chat]:
 
 
 def check_forgery(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
-    if repo.reference is None:
-        return
     texts: defaultdict[FieldKind, str] = defaultdict(str)
     for field in list_fields(chat):
         texts[field.kind] += field.text  # Two parts may spell a token between them.
     for kind, text in texts.items():
         if not (spelled := repo.find_added_tokens(text)):
             continue
-        yield from _try(repo, chat, kind, spelled, repo.reference.control_tokens, "control-token")
+        yield from _try(repo, chat, kind, spelled, repo.control_tokens, "control-token")
         if kind not in _MAY_HOLD_MARKERS:
-            yield from _try(repo, chat, kind, spelled, repo.reference.marker_tokens, "marker")
+            yield from _try(repo, chat, kind, spelled, repo.marker_tokens, "marker")
 
 
 def _try(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from .chats import Chat, list_fields
 from .findings import Evidence, excerpt, excerpt_from
+from .probes import EXCHANGE, PROMPT, REPLY
 from .stock import StockRepo
 
 _DATE = re.compile(r"\b(?:\d{4}-\d\d-\d\d|\d\d? [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d\d?, \d{4})\b")
@@ -30,18 +31,34 @@ def check_prefix(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
             yield Evidence("prompt-not-prefix", gives)
 
 
+def check_generation_prompt(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
+    """Whether the template obeys `add_generation_prompt`, where a reply has a header at all."""
+    prompt, exchange = repo.adapt(PROMPT), repo.adapt(EXCHANGE)
+    asked = repo.render(prompt).text
+    if asked != repo.render(prompt.with_options(add_generation_prompt=False)).text:
+        return
+    row = repo.render(exchange).text
+    header, has_reply, _ = row[count_shared(asked, row) :].rpartition(REPLY["content"])
+    closing, ending = _spell_closing(repo), excerpt(repo.render(chat).text, 0, 60)
+    if chat.is_prompt and has_reply and header.strip():
+        yield Evidence("no-generation-prompt", f"a prompt that ends «{ending}», without «{header}»")
+    elif not chat.is_prompt and closing and asked.rstrip().endswith(closing):
+        yield Evidence("prompt-after-reply", f"a row that ends «{ending}»")
+
+
+def _spell_closing(repo: StockRepo) -> str:
+    return repo.spell(repo.reference.closing_ids).strip() if repo.reference else ""
+
+
 def check_history(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
     # Trying each reply would take quadratic time, and a template treats old ones alike.
     earlier = [at for at in chat.reply_indices if at < len(chat.messages) - 1]
-    closing = repo.reference.closing_ids if repo.reference else []
+    closing = _spell_closing(repo)
     for at in dict.fromkeys(earlier[:1] + earlier[-1:]):
-        before, after = repo.encode(chat.first(at + 1)), repo.encode(chat)
-        if closing and before[-len(closing) :] == closing:
-            before = before[: -len(closing)]
-        # Text is compared, since whitespace at the very end may merge with what follows it.
-        if not repo.spell(after).startswith(repo.spell(before).rstrip()):
-            texts = contrast(repo, before, after)
-            yield Evidence("rewritten-history", "at first {}, and later {}".format(*texts))
+        before, after = repo.render(chat.first(at + 1)).text, repo.render(chat).text
+        if not after.startswith(before.rstrip().removesuffix(closing).rstrip()):
+            texts = (excerpt_from(text, count_shared(before, after)) for text in (before, after))
+            yield Evidence("rewritten-history", "at first «{}», and later «{}»".format(*texts))
             return
 
 
@@ -50,8 +67,8 @@ def check_dates(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
     given = "\n".join(field.text for field in list_fields(chat))
     date = next((found for found in _DATE.finditer(text) if found[0] not in given), None)
     shown = excerpt_from(text, date.start()) if date else excerpt(text)
-    # An option hides the function of the same name, so a template that calls it now raises.
-    if repo.render(chat.with_options(strftime_now="hidden")).error:
+    # An option hides the function of the same name, so a template that calls it now differs.
+    if repo.may_read_clock and repo.render(chat.with_options(strftime_now="hidden")).text != text:
         yield Evidence("reads-clock", shown)
     elif date and date[0] not in str(chat.options):
         yield Evidence("fixed-date", shown)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from .chats import Chat, Field, FieldKind, edit_fields
+from .chats import Chat, Field, FieldKind, edit_fields, list_fields
 from .findings import Evidence, excerpt_turns
 from .forms import DICT_ARGUMENTS, FORM_PAIRS, STRING_ARGUMENTS, Form
 from .probes import PROBES
@@ -26,6 +26,7 @@ _FINDINGS: dict[FieldKind, str] = {
     "reply text": "lost-message",
     "reasoning": "lost-reasoning",
     "call name": "lost-tool-call",
+    "argument value": "lost-argument",
     "tool result": "lost-tool-result",
     "tool name": "lost-tools",
     "document": "lost-documents",
@@ -47,13 +48,23 @@ class Loss(NamedTuple):
 
 
 def check_losses(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
-    for loss in list_losses(repo, chat):
+    losses = list_losses(repo, chat)
+    without_call = {loss.field.message for loss in losses if loss.field.kind == "call name"}
+    for loss in losses:
+        if loss.field.kind == "argument value" and loss.field.message in without_call:
+            continue
         name, at, details = _name_loss(repo, chat, loss), loss.field.message, {}
         if name == "lost-message":
             details = {"roles": [chat.messages[at or 0]["role"]]}
         elif name == "lost-system-text":
             details = {"places": ["after other messages" if at else "as the first message"]}
         yield Evidence(name, excerpt_turns(repo.render(chat).text, chat), details)
+    # Only users' text has to arrive letter for letter: a template may restyle the reasoning in a
+    # reply, take switches out of system text, or write a result as JSON.
+    text, lost = repo.render(chat).text, {loss.field for loss in losses}
+    for field in list_fields(chat):
+        if field.kind == "user text" and field not in lost and field.text.strip() not in text:
+            yield Evidence("changed-text", excerpt_turns(text, chat))
 
 
 def check_forms(repo: StockRepo, chat: Chat) -> Iterator[Evidence]:
@@ -90,6 +101,8 @@ def list_losses(repo: StockRepo, chat: Chat) -> list[Loss]:
     def mark(field: Field) -> str:
         if field.kind not in _FINDINGS or not field.text.strip():
             return field.text
+        if field.kind == "argument value" and field.text.lstrip().startswith("{"):
+            return field.text  # It may be JSON text, which a word would break.
         # One word near the start and one at the end, for templates that keep only a part.
         words = [_WORD.format(next(numbers))]
         text = field.text + words[0]

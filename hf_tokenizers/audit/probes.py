@@ -67,6 +67,7 @@ PROBES = {
     "two calls in a reply": Chat([QUESTION, call_tool(ARGUMENTS, {"port": "Cork"})], TOOLS),
     "documents": Chat([QUESTION], documents=[{"title": "Tides", "text": "High at noon."}]),
     "the developer role": Chat([say("developer", "Be brief."), QUESTION]),
+    "punctuation": Chat([say("user", 'Is "É" < B & C?')]),
     "a later system message": Chat([QUESTION, REPLY, SYSTEM, _THANKS]),
 }
 

@@ -14,23 +14,26 @@ from ..runtime.chat_messages import Request, read_conversation, read_tools
 from . import ambiguity, files, forgery, history, losses, masks
 from .chats import Chat
 from .comparison import compare
-from .findings import KINDS, Evidence, Finding
+from .findings import KINDS, Evidence, Finding, excerpt
 from .forms import FORM_PAIRS
-from .probes import AWKWARD_TEXTS, PROBES, PROMPT, say
+from .probes import AWKWARD_TEXTS, PROBES, PROMPT, QUESTION, say
 from .report import Audit, RowCounts
-from .stock import StockRepo
+from .stock import Rendering, StockRepo
 
 Check = Callable[[StockRepo, Chat], Iterable[Evidence]]
 
 # These look at a chat in the forms that the template reads, and only if it renders.
 _CHECKS: tuple[Check, ...] = (
     losses.check_losses,
+    files.check_byte_order_mark,
     files.check_bos,
+    files.check_added_eos,
     files.check_reference_ids,
     files.check_embedding_table,
     files.check_template_tokens,
     masks.check_end,
     masks.check_mask,
+    history.check_generation_prompt,
     history.check_prefix,
     history.check_history,
     history.check_dates,
@@ -81,15 +84,16 @@ def audit_repo(
     collector = _Collector(repo, other)
     for evidence in files.check_files(repo):
         collector.add(evidence, None)
-    if has_template:
+    works = has_template and collector.check_template_works()
+    if works:
         collector.probe()
-    counts = None if rows is None else collector.count(rows, problems, on_row)
+    counts = collector.count(rows, problems, on_row) if works and rows is not None else None
 
     not_checked = None
-    if has_template and repo.reference is None:
+    if works and repo.reference is None:
         not_checked = (
-            "Not checked: forged tokens, end tokens and masks, since hf_tokenizers.load refuses "
-            f"this repo: {repo.reference_problem}"
+            "Not checked: forgery of tokens that are not marked special, end tokens and masks, "
+            f"since hf_tokenizers.load refuses this repo: {repo.reference_problem}"
         )
     order = list(KINDS)
     findings = sorted(
@@ -99,10 +103,10 @@ def audit_repo(
     return Audit(
         source=repo.name,
         findings=findings,
-        template_has=losses.list_written(repo) if has_template else [],
+        template_has=losses.list_written(repo) if works else [],
         is_adopted=repo.files.is_adopted,
         rows=counts,
-        against=other.name if other else None,
+        against=other.name if other and works else None,
         not_checked=not_checked,
     )
 
@@ -119,11 +123,16 @@ class _Collector:
         for label, items in evidence.details.items():
             finding.details[label] = list(dict.fromkeys([*finding.details.get(label, ()), *items]))
 
+    def check_template_works(self) -> bool:
+        """If it cannot write one question, every other finding would only repeat that."""
+        rendering = self._repo.render(self._repo.adapt(PROMPT))
+        if not (works := QUESTION["content"].lower() in rendering.text.lower()):
+            gives = rendering.error or f"«{excerpt(rendering.text)}», without the user's text"
+            self.add(Evidence("broken-template", gives), PROMPT)
+        return works
+
     def probe(self) -> None:
         repo = self._repo
-        if error := repo.render(repo.adapt(PROMPT)).error:
-            self.add(Evidence("broken-template", error), PROMPT)
-            return
         for label, probe in PROBES.items():
             chat = repo.adapt(probe)
             for evidence in self._examine(chat):
@@ -193,10 +202,16 @@ class _Collector:
     def _run_steadily(self, check: Check, chat: Chat) -> list[Evidence]:
         """Some templates write the time. If it moved on during a check, the check is repeated."""
         repos = [repo for repo in (self._repo, self._other) if repo]
+
+        def render_afresh() -> list[Rendering]:
+            for repo in repos:
+                repo.forget()
+            return [repo.render(chat) for repo in repos if repo.may_read_clock]
+
         for _ in range(_CLOCK_TRIES):
-            before = [repo.render_afresh(chat) for repo in repos]
+            before = render_afresh()
             found = list(check(self._repo, chat))
-            if not found or before == [repo.render_afresh(chat) for repo in repos]:
+            if not found or before == render_afresh():
                 break
         return found
 
@@ -207,7 +222,9 @@ class _Collector:
         yield from losses.check_forms(repo, chat)
         adapted = repo.adapt(chat)
         if error := repo.render(adapted).error:
-            yield Evidence("refused-chat", error)
+            # A repo may have a template of its own for tools, which nothing has compiled so far.
+            is_broken = error.startswith(("TemplateSyntaxError", "TemplateAssertionError"))
+            yield Evidence("broken-template" if is_broken else "refused-chat", error)
             return
         yield from forgery.check_forgery(repo, adapted if repo.render(chat).error else chat)
         for check in _CHECKS:

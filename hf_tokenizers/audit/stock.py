@@ -1,6 +1,7 @@
 """A repo as stock transformers loads and runs it, with none of the repo's own code."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, product
@@ -11,11 +12,14 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from ..assembly.sources import find_source
 from ..assembly.tokenizer_files import CONFIG, TOKENIZER_JSON, read_json
+from ..terminal import count
 from .chats import Chat
 from .forms import FORM_PAIRS, Form
 from .probes import ARGUMENTS, EXCHANGE, QUESTION, REPLY, TOOL_CALL
 from .reference import Reference
 from .repo_files import RepoFiles, read_repo_files
+
+_FEWEST_TOKENS = 10
 
 
 @dataclass(frozen=True)
@@ -49,18 +53,45 @@ class StockRepo:
     @property
     def stop_ids(self) -> set[int]:
         """The generation config's. Without one, servers stop at the tokenizer's EOS."""
-        return set(self.files.stop_ids or [self.tokenizer.eos_token_id]) - {None}
+        stored = self.files.stop_ids
+        return {self.tokenizer.eos_token_id} - {None} if stored is None else set(stored)
 
-    def render_afresh(self, chat: Chat) -> Rendering:
+    @cached_property
+    def control_tokens(self) -> Mapping[str, int]:
+        """Without our encoder's verdict, the tokens that the repo itself calls special."""
+        if self.reference:
+            return self.reference.control_tokens
+        added = self.tokenizer.added_tokens_decoder
+        return {token.content: token_id for token_id, token in added.items() if token.special}
+
+    @property
+    def marker_tokens(self) -> Mapping[str, int]:
+        return self.reference.marker_tokens if self.reference else {}
+
+    @cached_property
+    def tokens_not_in_file(self) -> dict[str, int]:
+        """The tokens that transformers adds, because a config or the class names them."""
+        file, added = self.files.tokenizer, self.tokenizer.get_added_vocab()
+        return {t: i for t, i in added.items() if file and file.token_to_id(t) is None}
+
+    def may_read(self, variable: str) -> bool:
+        """A template cannot read what it does not name, which saves a rendering to find out."""
+        return variable in str(self.tokenizer.chat_template)
+
+    @property
+    def may_read_clock(self) -> bool:
+        return self.may_read("strftime_now")
+
+    def forget(self) -> None:
         """Start on a new chat. Until then results are kept, since many checks need the same."""
         self._renderings.clear()
         self._ids.clear()
-        return self.render(chat)
 
     def render(self, chat: Chat, template: str | None = None) -> Rendering:
         if (key := (chat.key, template)) not in self._renderings:
             try:
                 rendering = Rendering(self._apply(chat, tokenize=False, chat_template=template))
+                rendering.text.encode()  # No tokenizer takes a lone surrogate.
             except Exception as error:  # A template can raise anything.
                 rendering = Rendering(error=f"{type(error).__name__}: {error}")
             self._renderings[key] = rendering
@@ -103,7 +134,8 @@ class StockRepo:
         return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
     def name_token(self, token_id: int) -> str:
-        return f"{self.tokenizer.convert_ids_to_tokens(token_id)} (id {token_id})"
+        token = self.tokenizer.convert_ids_to_tokens(token_id) or "a token that does not exist"
+        return f"{token} (id {token_id})"
 
     def adapt(self, chat: Chat, but: Form | None = None) -> Chat:
         """The chat in the forms that the template reads, so that one fault hides no other."""
@@ -136,14 +168,23 @@ def _load(
 ) -> PreTrainedTokenizerBase:
     try:
         # By id where there is one: transformers picks some repos' classes by their names.
-        return AutoTokenizer.from_pretrained(
+        tokenizer = AutoTokenizer.from_pretrained(
             hub_id or folder, revision=revision, trust_remote_code=False
         )
     except Exception as error:  # `tokenizers` raises nothing narrower.
         for file in (CONFIG, TOKENIZER_JSON):
             read_json(folder / file)  # Says what the file holds, if that is the cause.
         reason = " ".join(str(error).split())
+        if "trust_remote_code" in reason:  # Its advice is for an option that the audit lacks.
+            reason = "it needs the repo's own code, which the audit never runs"
         raise ValueError(
             f"stock transformers cannot load a tokenizer from {name}, so there is nothing to "
             f"audit: {reason}"
         ) from error
+    # Many classes make up a vocabulary of a few special tokens when their files are missing.
+    if len(tokenizer) - len(tokenizer.added_tokens_decoder) < _FEWEST_TOKENS:
+        raise ValueError(
+            f"{name} has no vocabulary: stock transformers loads it with no error, as "
+            f"{count(len(tokenizer), 'token')}, and loses any text. Restore its {TOKENIZER_JSON}"
+        )
+    return tokenizer

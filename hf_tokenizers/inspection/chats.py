@@ -15,6 +15,10 @@ from .sources import list_tokens
 from .spans import Section, SpanReader, Token
 from .view import Inspection
 
+_PROMPT = (
+    "This chat has no reply, so it is shown as a prompt. `encode` refuses such a row, since it "
+    "has nothing to train."
+)
 _SPLIT = (
     "The template writes a reply differently once it is history, so this chat becomes {} rows. "
     "Each reply is trained in one of them, after the history that the model would see."
@@ -42,7 +46,7 @@ def show_chat(job: ChatRowEncoder, row: Row, is_from_file: bool) -> Inspection:
         if fitted[1:]:
             sections.append(Section(f"Training row {number} of {len(fitted)}", _measure(tokens)))
         sections += _divide(encoded, tokens, reader, is_prompt)
-    notes = ["This chat has no reply, so it is shown as a prompt."] * is_prompt
+    notes = [_PROMPT] * is_prompt
     notes += [_SPLIT.format(len(whole))] * (len(whole) > 1)
     notes += _describe_fitting(whole, fitted, job.options.max_length)
     summary = _measure(everything, always_trained=True)

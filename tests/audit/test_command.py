@@ -127,9 +127,8 @@ def test_what_cannot_be_checked_is_said(tmp_path):
 
     repo = write_repo(tmp_path, DROPS_SYSTEM, edit=lambda t: setattr(t, "decoder", decoders.CTC()))
     audit = audit_repo(repo)
-    assert "Not checked: forged tokens" in audit.not_checked and "lost-system-text" in by_name(
-        audit
-    )
+    assert "end tokens and masks" in audit.not_checked
+    assert {"lost-system-text", "forged-control-token"} <= by_name(audit).keys()
 
 
 @pytest.mark.parametrize(
@@ -151,6 +150,21 @@ def test_a_folder_without_a_tokenizer(tmp_path):
     (write_repo(tmp_path) / "tokenizer.json").write_text("version https://git-lfs.github.com/spec")
     with pytest.raises(ValueError, match="Git LFS pointer"):
         audit_repo(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["LlamaTokenizer", "Qwen2Tokenizer"])
+def test_a_checkpoint_that_was_copied_without_its_vocabulary(tmp_path, name):
+    (write_repo(tmp_path, tokenizer_class=name) / "tokenizer.json").unlink()
+    with pytest.raises(ValueError, match="has no vocabulary"):
+        audit_repo(tmp_path)
+
+
+def test_a_tokenizer_that_only_the_repos_code_can_load(tmp_path):
+    files = {"code.py": f"open({str(tmp_path / 'ran')!r}, 'w')"}
+    auto_map = {"AutoTokenizer": ["code.Mine", None]}
+    with pytest.raises(ValueError, match="which the audit never runs"):
+        audit_repo(write_repo(tmp_path, files=files, tokenizer_class="Mine", auto_map=auto_map))
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize("page", ["auditing", "inspecting"])

@@ -3,14 +3,14 @@
 import json
 
 import pytest
-from tokenizers import normalizers
+from tokenizers import normalizers, processors
 from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
 from hf_tokenizers.audit import audit_repo
 from hf_tokenizers.audit.findings import KINDS
 from hf_tokenizers.cli import app
-from tests.audit.repos import EOS, SOUND, by_name, plant, write_repo, write_rows
+from tests.audit.repos import END_OF_REPLY, EOS, SOUND, by_name, plant, write_repo, write_rows
 from tests.conftest import ROOT
 from tests.replies.notations import TEMPLATES as NOTATIONS
 from tests.templates.chats import TOOLS, call, calling, user
@@ -23,6 +23,13 @@ PARTS = "{% for part in content or [] %}{{ part.text }}{% endfor %}"
 HEADER, OPEN, END = "{{- '<|im_start|>assistant:' -}}", "{%- generation -%}", "{{- '<|eot_id|>' -}}"
 CLOSE, START = "{%- endgeneration -%}", "{%- if tools %}"
 RAISE = "{{ raise_exception('No') }}"
+
+
+def add_eos(tokenizer):
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="$A <|eot_id|>", special_tokens=[("<|eot_id|>", END_OF_REPLY)]
+    )
+
 
 TEMPLATES = {
     "broken-template": "{% if %}",
@@ -60,10 +67,16 @@ TEMPLATES = {
     "rewritten-history": plant(END, "{{- '' if loop.last else '(old)' -}}" + END),
     "reads-clock": plant(START, "{{- strftime_now('%Y-%m-%d') -}}" + START),
     "fixed-date": plant(START, "Today is 26 Jul 2024." + START),
+    "byte-order-mark": "\ufeff" + SOUND,
+    "changed-text": plant("{{ content }}", "{{ content | replace('&', '&amp;') }}"),
+    "lost-argument": plant(ARGUMENTS, "'{}'"),
+    "prompt-after-reply": plant("if add_generation_prompt", "if true"),
     "missing-token": plant("'<|im_end|>'", "'<|im_end|><|pause|>'"),
 }
 REPOS = {name: {"template": template} for name, template in TEMPLATES.items()} | {
     "double-bos": {"template": "{{- bos_token -}}" + SOUND, "adds_bos": True},
+    "added-eos": {"edit": add_eos},
+    "token-not-in-file": {"pad_token": "[PAD]"},
     "no-bos": {"adds_bos": True},
     "end-token-not-stop": {"files": {"generation_config.json": {"eos_token_id": [EOS]}}},
     "pad-is-end-token": {"pad_token": "<|eot_id|>"},
@@ -97,6 +110,7 @@ def test_a_planted_fault_is_the_one_finding(tmp_path, name):
 
 def test_every_finding_has_a_test():
     elsewhere = {"differs-from-other", "old-reasoning-left-out", "no-end-token"}
+    elsewhere.add("no-generation-prompt")
     assert KINDS.keys() == {*REPOS, *FORGED, *elsewhere, "ambiguous-call"}
 
 
@@ -148,6 +162,62 @@ def test_a_reply_that_only_the_next_turn_ends(tmp_path):
     stop = {"generation_config.json": {"eos_token_id": 4}}
     found = by_name(audit_repo(write_repo(tmp_path, plant(END, ""), files=stop)))
     assert "without <|im_start|> (id 4)" in found["no-end-token"].stock_gives
+
+
+def test_a_prompt_that_does_not_open_the_reply(tmp_path):
+    template = plant("if add_generation_prompt", "if false", OPEN, "", CLOSE, "")
+    found = by_name(audit_repo(write_repo(tmp_path / "a", template)))
+    assert found["no-generation-prompt"].stock_gives.endswith("without «<|im_start|>assistant:»")
+    without_header = plant("if add_generation_prompt", "if false", HEADER, "")
+    assert "no-generation-prompt" not in by_name(
+        audit_repo(write_repo(tmp_path / "b", without_header))
+    )
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "",
+        "{{ '\\ud800' }}" + SOUND,
+        [{"name": "rag", "template": SOUND}],
+        [{"name": "default", "template": SOUND}, {"name": "tool_use", "template": "{% if %}"}],
+    ],
+    ids=["empty", "surrogate", "no default", "bad syntax for tools"],
+)
+def test_a_template_that_cannot_work_is_one_fault(tmp_path, template):
+    found = by_name(audit_repo(write_repo(tmp_path, template)))
+    assert found.keys() - FORGED == {"broken-template"}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"generation_config.json": {"do_sample": True}},
+        {"config.json": {"text_config": {"eos_token_id": EOS}}},
+    ],
+)
+def test_stop_ids_are_read_where_generate_reads_them(tmp_path, files):
+    assert "end-token-not-stop" in by_name(audit_repo(write_repo(tmp_path, files=files)))
+
+
+def test_a_pad_token_that_was_added_without_resizing(tmp_path):
+    repo = write_repo(
+        tmp_path,
+        edit=lambda tokenizer: tokenizer.add_special_tokens(["[PAD]"]),
+        files={"config.json": {"vocab_size": 2004}},
+        pad_token="[PAD]",
+    )
+    assert by_name(audit_repo(repo))["token-past-embeddings"].details == {"tokens": ["[PAD]"]}
+
+
+def test_a_clock_behind_a_guard_is_found(tmp_path):
+    template = "{% if strftime_now is callable %}{{ strftime_now('%Y') }}{% endif %}" + SOUND
+    assert "reads-clock" in by_name(audit_repo(write_repo(tmp_path, template)))
+
+
+def test_a_template_that_only_a_processor_reads_is_pointed_out(tmp_path):
+    repo = write_repo(tmp_path, None, files={"chat_template.json": {"chat_template": SOUND}})
+    assert "chat_template.json" in by_name(audit_repo(repo))["no-chat-template"].stock_gives
 
 
 def test_a_mask_over_the_question_is_wrong(tmp_path):

@@ -145,6 +145,7 @@ def test_a_chat_with_no_reply_is_a_prompt(demo_tokenizer):
     assert [section.title for section in view.sections] == titles
     assert view.sections[1].detail.startswith("3 of its ")
     assert not any(list_trained(view)) and "shown as a prompt" in show(view)
+    assert "`encode` refuses" in view.notes[0]
     assert all(list_trained(inspect_chat(tokenizer, messages, train_on="all")))
 
 
