@@ -1,6 +1,7 @@
 """Running a command: what it prints, and how a user's mistake is reported."""
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -31,6 +32,13 @@ def say(line: str) -> None:
     console.print(as_text(line), soft_wrap=True)
 
 
+class _PlainLogRecord(logging.LogRecord):
+    """Libraries quote a repo's configs in their warnings, escape sequences and all."""
+
+    def getMessage(self) -> str:
+        return "\n".join(as_text(line).plain for line in super().getMessage().split("\n"))
+
+
 def _quieten_libraries() -> None:
     # No command needs PyTorch, which takes seconds to import, nor advice on its absence.
     vars(sys)["modules"].setdefault("torch", None)
@@ -40,6 +48,7 @@ def _quieten_libraries() -> None:
 
 def run(command: Callable[[], object]) -> None:
     _quieten_libraries()
+    logging.setLogRecordFactory(_PlainLogRecord)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack some characters.
             stream.reconfigure(errors="backslashreplace")

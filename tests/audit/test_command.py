@@ -4,6 +4,8 @@ import io
 import json
 import re
 import shutil
+import subprocess
+import sys
 from datetime import datetime, timedelta
 from itertools import count
 
@@ -120,6 +122,13 @@ def test_the_report_fits_a_terminal_and_its_text_stays_text(tmp_path, width):
     assert ["fault", "lost-system-text", "Drops", "system", "text", "1"] in map(
         str.split, text.splitlines()
     )
+
+
+def test_a_config_that_transformers_quotes_in_a_warning_stays_text(tmp_path):
+    repo = write_repo(tmp_path, None, files={"config.json": {"model_type": "mine\x1b[2J"}})
+    command = [sys.executable, "-c", "from hf_tokenizers.cli import main; main()", "audit", repo]
+    errors = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert r"mine\x1b[2J" in errors and "\x1b" not in errors
 
 
 def test_what_cannot_be_checked_is_said(tmp_path):
