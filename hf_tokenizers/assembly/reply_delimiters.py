@@ -22,6 +22,7 @@ class Delimiters:
     after_content: str
     before_calls: str  # The whitespace between the content and a call.
     restart: str | None  # The header again, where a reply is several messages.
+    unwritten: list[str]  # Control tokens that the model has, and the template has no use for.
 
 
 def find_delimiters(writer: ProbeWriter, units: Units, has_reasoning: bool) -> Delimiters:
@@ -62,7 +63,13 @@ def find_delimiters(writer: ProbeWriter, units: Units, has_reasoning: bool) -> D
     frames, anchors = list(dict.fromkeys(frames)), list(dict.fromkeys(anchors))
     with_call = make_reply({KEY: VALUE}, content=CONTENT)
     gap = split_spaces(_surround_content(writer, header, reasoning, with_call)[1])[0] or "\n"
-    return Delimiters(header, anchors, reasoning, frames, before, after, gap, restart)
+    padding = writer.tokenizer.pad_token or ""
+    written = "".join([prompt, plain, reasoned or "", padding, *writer.stop_tokens])
+    # A numbered token is a spare one, and there may be thousands.
+    unwritten = sorted(
+        t for t in writer.control_tokens if t not in written and not any(map(str.isdigit, t))
+    )
+    return Delimiters(header, anchors, reasoning, frames, before, after, gap, restart, unwritten)
 
 
 def _find_anchor(header: str, units: Units) -> str:

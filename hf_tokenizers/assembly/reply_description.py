@@ -106,15 +106,14 @@ def _try(trial: Trial) -> ReplyFormat | None:
 
 def _describe(trial: Trial, delimiters: Delimiters, notation: Notation | None) -> ReplyFormat:
     region = find_call_region(notation, delimiters, trial.units) if notation else None
-    if region:
-        delimiters = replace(delimiters, frames=delimiters.frames + region.frames)
-    fields = write_text_fields(delimiters, trial.writer.control_tokens)
+    channels = region.channels if region else None
+    fields = write_text_fields(delimiters, trial.writer.control_tokens, channels)
     if region:
         fields["tool_calls"] = write_call_field(region)
     texts = [trial.writer.write_turn(reply) or "" for reply in trial.list_replies()]
     markers = [marker.strip() for marker in delimiters.reasoning or ()]
     tokens = Units(trial.writer.reserved).find_tokens(
-        "".join([*texts, *markers, *delimiters.anchors])
+        "".join([*texts, *markers, *delimiters.anchors, *(region.tokens if region else ())])
     )
     return ReplyFormat(
         regions={"start_anchor": delimiters.anchors, "fields": fields},
@@ -129,10 +128,10 @@ def _describe_for_transformers(
 ) -> Template | None:
     # The parser goes on after a field closes, so the end of the turn swallows all that follows.
     end = any_of(map(escape, trial.writer.stop_tokens)) + ".*"
-    fields = {}
+    fields, channels = {}, None
     if notation:
         region = find_call_region(notation, delimiters, trial.units)
-        delimiters = replace(delimiters, frames=delimiters.frames + region.frames)
+        channels = region.channels
         if not (field := write_stock_call_field(notation, region, delimiters, trial.units, end)):
             return None
         fields["tool_calls"] = field
@@ -143,7 +142,8 @@ def _describe_for_transformers(
         "version": 1,
         "defaults": {"role": "assistant", "content": ""},
         "start_anchor": delimiters.anchors,
-        "fields": write_text_fields(delimiters, trial.writer.control_tokens, end) | fields,
+        "fields": write_text_fields(delimiters, trial.writer.control_tokens, channels, end)
+        | fields,
     }
 
 

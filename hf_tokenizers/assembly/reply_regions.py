@@ -1,7 +1,7 @@
 """The fields of a `response_template`, from a template's delimiters and its notation for calls."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
@@ -19,17 +19,31 @@ END_PATTERN = rf"\u{ord(END):04x}"  # As an escape, since JSON cannot hold the c
 _TEXT: Field = {"repeats": True, "join": "", "content_args": {"strip": False}}
 
 
+class Channels(NamedTuple):
+    """The tokens around the name of a channel, where each message of a reply has one."""
+
+    opening: str
+    closing: str
+
+    def match_header(self, name: str) -> str:
+        """Models add fields that templates never write, such as the type of the content."""
+        field = rf"(?: |(?: ?(?!{escape(self.closing)})<\|\w{{1,40}}\|>))\w{{1,40}}"
+        return f"{escape(self.opening)}{name}(?:{field})?{escape(self.closing)}"
+
+
 @dataclass(frozen=True)
 class CallRegion:
     opener: str  # A pattern, with no groups.
     before_opener: str  # A pattern for what is no part of the call: whitespace, or where it is.
     starts: str
-    frames: list[str]
+    header: str  # A pattern for a call's text before its arguments.
+    channels: Channels | None
+    tokens: list[str]  # Those that it looks for, though the template does not write them.
     syntax: CallSyntax
 
 
 def write_text_fields(
-    delimiters: Delimiters, control: set[str], end: str | None = None
+    delimiters: Delimiters, control: set[str], channels: Channels | None, end: str | None = None
 ) -> dict[str, Field]:
     """`end` matches the end of the reply, where that is not the runtime's own mark."""
     closers, fields = [delimiter(frame) for frame in delimiters.frames], {}
@@ -41,6 +55,15 @@ def write_text_fields(
         is_anywhere = any(token in opener for token in control)
         opening = delimiter(opener) if is_anywhere else _START + delimiter(opener.lstrip())
         closing = any_of(filter(None, [delimiter(closer), end]))
+        if channels and delimiters.restart:
+            name = opener.removeprefix(channels.opening).removesuffix(channels.closing)
+            opening = any_of([opening, channels.match_header(escape(name))])
+            starts = any_of(map(escape, (delimiters.restart, channels.opening)))
+            closing = any_of([closing, f"(?={starts})"])  # The next message ends it too.
+            closers.append(channels.match_header(r"\w{1,40}"))
+            first = any_of([starts, escape(regex.sub(r"\w+$", "", delimiters.restart))])
+            cut_header = rf"{first}\w{{0,20}}(?: \w{{0,2}})?{END_PATTERN}"
+            closers = closers if end else [cut_header, *closers]
         fields["reasoning_content"] = {"open_pattern": opening, "close_pattern": closing, **_TEXT}
         closers.append(_START + delimiter(closer.lstrip()))  # The prompt switched reasoning off.
     after = delimiters.after_content
@@ -57,7 +80,9 @@ def list_starts(delimiters: Delimiters, others: str) -> str:
 
 def find_call_region(notation: Notation, delimiters: Delimiters, units: Units) -> CallRegion:
     text, gap = notation.text, delimiters.before_calls
-    frames: list[str] = []
+    channels, tokens = None, []
+    each = (units.split(text.before.strip()) or [""])[0]
+    resume = escape(each) if units.find_tokens(each) else None
     head, tail = text.list_open + text.before, text.after + text.list_close
     last = (units.split(tail.rstrip()) or [""])[-1]
     # A list that is opened but never closed runs to the reply's end.
@@ -69,9 +94,10 @@ def find_call_region(notation: Notation, delimiters: Delimiters, units: Units) -
     if delimiters.restart and delimiters.reasoning and not units.find_tokens(first):
         closer = closer or delimiters.reasoning[1].strip()
         before_opener, starts = rf"(?<=\A|{escape(delimiters.restart)})", ""
-        opener, before, frames = _read_header(head, delimiters, units)
+        opener, before, channels = _read_header(head, delimiters, units)
     elif units.find_tokens(first):
-        opener = escape(first)
+        opener = any_of([escape(first), resume or escape(first)])  # It may skip the list's start.
+        starts += each[:1] if resume else ""
     elif first:
         opener = escape(head.partition(NAME)[0].strip())
     else:
@@ -80,7 +106,11 @@ def find_call_region(notation: Notation, delimiters: Delimiters, units: Units) -
         opener = (
             rf'\{{\s*(?:"type":\s*"function",\s*)?"{name}":\s*"{NAME_PATTERN}",\s*"{arguments}"'
         )
-        before_opener, starts = rf"{_START}(?:<\|\w{{1,40}}\|>)?", ""
+        # What follows a control token there is no answer either, whether or not it can be read.
+        tokens = delimiters.unwritten
+        marker = any_of(map(escape, tokens))
+        opener, before = any_of([marker, opener]), rf"(?:{marker}\s*+)?"
+        before_opener, starts = _START, ""
 
     def optional(*texts: str) -> str:
         patterns = [without_groups(units.loose(each)) for each in texts if each.strip()]
@@ -97,10 +127,10 @@ def find_call_region(notation: Notation, delimiters: Delimiters, units: Units) -
         is_call = any_of([opener, *(without_groups(escape(unit)) for unit in following)])
         content = rf"(?!{is_call})(?P<content>.+?)(?={opener}|\Z)"
         pattern += rf"(?:(?<={escape(last)})\s*+{content})?"
-    each = (units.split(text.before.strip()) or [""])[0]
-    resume = escape(each) if units.find_tokens(each) else None
+    elif not first:  # Models put a semicolon between bare calls, and may go on in words.
+        pattern += rf"(?:;|(?<=\s)(?P<content>\w.*?)(?={opener}|\Z))?"
     syntax = replace(notation.syntax, pattern=pattern, closer=closer, resume=resume)
-    return CallRegion(opener, before_opener, starts, frames, syntax)
+    return CallRegion(opener, before_opener, starts, before, channels, tokens, syntax)
 
 
 def _key_for(meaning: str, notation: Notation) -> str:
@@ -108,21 +138,24 @@ def _key_for(meaning: str, notation: Notation) -> str:
     return escape(next((key for key in keys if keys[key] == meaning), meaning))
 
 
-def _read_header(head: str, delimiters: Delimiters, units: Units) -> tuple[str, str, list[str]]:
+def _read_header(
+    head: str, delimiters: Delimiters, units: Units
+) -> tuple[str, str, Channels | None]:
     """For a call that is a message with the tool's name in its header: the pattern that opens it,
-    that of all its text before the arguments, and the same header with no tool in it."""
+    that of all its text before the arguments, and any tokens around its channel."""
     address, _, rest = head.partition(NAME)
     tokens = units.find_tokens(rest)
     if len(tokens) < 2 or not rest.startswith(tokens[0]) or not address.strip():
         opener = escape(address) + NAME_PATTERN + any_of([*map(escape, tokens[:1]), END_PATTERN])
         others = [*delimiters.frames, *(delimiters.reasoning or ())]
-        return f"{opener}(?<!{any_of(map(escape, others))})", units.loose(head), []
+        return f"{opener}(?<!{any_of(map(escape, others))})", units.loose(head), None
     # The header has further fields, such as a channel. Models write them in either order.
-    channel = "".join(units.split(rest)[:2])
-    opener = rf"(?:{escape(tokens[0])}\w{{1,40}})?{escape(address)}"
-    ending = rest[rest.rindex(tokens[-1]) :]
-    before = rf"{opener.replace(' ', ' ?')}{NAME}(?![\w.:/-])(?>.{{0,80}}?{units.loose(ending)})"
-    return opener, before, [channel + tokens[-1]]
+    channels = Channels(tokens[0], tokens[-1])
+    fields = rf"(?:{escape(channels.opening)}(?:(?!{escape(channels.closing)}).){{1,80}}?)?"
+    ending = units.loose(rest[rest.rindex(channels.closing) :])
+    before = rf"{fields} ?{escape(address.lstrip())}{NAME}(?![\w.:/-])(?>.{{0,80}}?{ending})"
+    # A message to someone outside the tools' namespace is no answer, so it is a broken call.
+    return fields + escape(regex.sub(r"\w+\.$", "", address)), before, channels
 
 
 def write_call_field(region: CallRegion) -> Field:
@@ -157,7 +190,9 @@ def write_stock_call_field(
         previous = escape(units.split((closing + text.after).rstrip() or "}")[-1])
         follows = rf"(?<={previous}\s{{0,4}})\s*{loose(text.separator)}"
         before = rf"(?:{region.before_opener}{loose(text.list_open)}|{follows})\s*{before}"
-    elif delimiters.restart or not before:
+    elif region.channels or not before:
+        before = rf"{region.before_opener}(?={region.opener})\s*{region.header}"
+    elif delimiters.restart:
         before = rf"{region.before_opener}(?={region.opener})\s*{before}"
     else:
         before = rf"\s*{before}"

@@ -56,9 +56,9 @@ class Trial:
             make_reply(SIMPLE_ARGUMENTS),
             make_reply(SIMPLE_ARGUMENTS, {KEY: OTHER_VALUE}),
             make_reply(SIMPLE_ARGUMENTS, reasoning=reasoning),
-            make_reply(SIMPLE_ARGUMENTS, content=CONTENT, reasoning=reasoning),
-            *[make_reply(SIMPLE_ARGUMENTS, content=CONTENT)] * (as_content != as_reasoning),
         ]
+        for thought in (reasoning, "") if as_content != as_reasoning else ():
+            replies.append(make_reply(SIMPLE_ARGUMENTS, content=CONTENT, reasoning=thought))
         return [*replies, *map(make_reply, arguments)]
 
     def make_parse(self, form: ReplyFormat) -> Parse:

@@ -28,7 +28,7 @@ class TurnFinder:
         self._names = {token_id: token.encode() for token, token_id in self.ids.items()}
         self._openers = self._look_up(habits.openers)
         self._closers = self._look_up(habits.turn_tokens) - self._openers | self.stop_ids
-        self._structure = self._look_up(habits.written_tokens) - self.stop_ids
+        self._structure = self._look_up(habits.written_tokens - {habits.opening}) - self.stop_ids
         # A vocabulary may add or drop spaces, so headers are compared without them.
         self._headers = {
             role: re.sub(rf"\s|{CUT}|{ESCAPE}", "", text) for role, text in habits.headers.items()
@@ -53,12 +53,19 @@ class TurnFinder:
         opens = first < len(ids) and ids[first] in self._openers
         if not opens and not (ids and self._names.get(ids[0], b"").decode() == self.habits.opening):
             return
-        later = (at for at in range(first + 1, len(ids)) if ids[at] in self._openers)
-        if any(self._read_role(ids, at) == "assistant" for at in later):
+        if self.opens_reply(ids, first + 1):
             raise ValueError(
                 "these ids begin with the prompt, not the reply; pass prompt_length, the number of "
                 "ids that the model was given"
             )
+
+    def opens_reply(self, ids: list[int], start: int = 0) -> bool:
+        openers = (at for at in range(start, len(ids)) if ids[at] in self._openers)
+        return any(self._read_role(ids, at) == "assistant" for at in openers)
+
+    def is_word(self, ids: list[int]) -> bool:
+        """Whether `ids` hold plain text, as opposed to added tokens and whitespace."""
+        return any(i not in self._names and self._vocabulary.spell(i).strip() for i in ids)
 
     def find_last_role(self, ids: list[int]) -> str:
         if not self._headers["assistant"]:  # No token tells a reply from the turn before it.
@@ -99,6 +106,10 @@ def extend(
     The template is run on the `earlier` messages, or on a few that stand in for them."""
     given = None if earlier is None else read_conversation(earlier, replace(request, system=None))
     before = (given and given.messages) or _make_up_history(turns, ids, new, read_names)
+    before = [message.copy() for message in before]
+    for message in before:
+        if "tool_calls" in message:  # Its text is in the ids, and a template may move or refuse it.
+            message.pop("content", None)
     indices = [NO_MESSAGE] * len(before) + list(new.indices)
     whole = Conversation(before + new.messages, indices, new.tools, new.documents, new.options)
     request = replace(request, mask="sampled", first_new=len(before))
@@ -106,19 +117,21 @@ def extend(
     text_end, turn_end = _find_ends(row, len(before) - 1)
     following = row.list_ids(text_end)
     closing = turn_end - text_end
-    stop = turns.find_stop(ids)
-    if stop is None or before[-1]["role"] not in turns.habits.reply_roles:
+    stop, is_reply = turns.find_stop(ids), before[-1]["role"] in turns.habits.reply_roles
+    if stop is None or not is_reply:
         sizes = range(min(len(following), len(ids), closing + _GAP), 0, -1)
         ends = (
             n for n in sizes if ids[-n:] == following[:n] and following[0] in turns.ids.values()
         )
-        if size := next(ends, 0):
+        # A reply's header there is that of the last reply, which is empty, and not the next one's.
+        if (size := next(ends, 0)) and not (is_reply and turns.opens_reply(following[:size])):
             return following[size:]
         if stop is None:
             return following
     end = turns.habits.reply_ends[0]
     # Where a reply stops at the token that opens the next turn, the model may have chosen another.
-    if end and end.opens_next and following[closing - 1 : closing] != [ids[stop]]:
+    opens_next = (end and end.opens_next) or turns.is_word(following[closing : closing + 1])
+    if closing and opens_next and following[closing - 1 : closing] != [ids[stop]]:
         closing -= 1
     rest = ids[stop + 1 :]
     if rest != following[closing : closing + len(rest)]:

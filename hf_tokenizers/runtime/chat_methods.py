@@ -18,7 +18,7 @@ from .chat_messages import Request, dump_tools, read_conversation
 from .chat_packing import Chat, Row
 from .chat_responses import as_ids
 from .chat_values import as_list
-from .plain_text import REASONING_KEYS
+from .plain_text import REASONING_KEYS, ChatError
 from .reply_methods import ReplyMixin
 
 Names = Iterable[str] | str
@@ -255,9 +255,13 @@ class ChatMixin(ReplyMixin):
             [*before.messages, *as_list(messages)], replace(request, system=None)
         )
         after = replace(before, messages=after.messages, indices=after.indices)
-        return encoder.spell(encoder.plan_checked(after, request)).startswith(
-            encoder.spell_as_sampled(before, request)
-        )
+        longer = encoder.spell(encoder.plan_checked(after, request))
+        try:
+            return longer.startswith(encoder.spell_as_sampled(before, request))
+        except ChatError as error:
+            if error.cause == "no labels":  # The template moves some text out of its reply.
+                return False
+            raise
 
     def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
         """transformers' method, with its signature and results, but safe against forged turns.

@@ -225,6 +225,13 @@ class Forms:
         now, later = (self.render(chat, True, self.probe_tools) for chat in (exchange, answered))
         return THOUGHT in now and ANSWER in later and THOUGHT not in later
 
+    @cached_property
+    def has_one_text_with_calls(self) -> bool:
+        """Whether it writes the text beside a call as reasoning, and so refuses to take both."""
+        exchange = self._list_exchange((self.call_form or CallForm())._replace(content=ANSWER))
+        exchange[1] |= {"reasoning_content": THOUGHT, "thinking": THOUGHT}
+        return self.call_text_is_reasoning and not self.render(exchange, True, self.probe_tools)
+
     def _show_reasoning(self, fields: Probe) -> str:
         return self.render([self.say("user", FIRST), self.say("assistant", ANSWER) | fields])
 

@@ -40,6 +40,8 @@ def as_ids(token_ids: Any) -> list[Any]:
         raise TypeError(f"token ids must be a list, array or tensor, not {type(ids).__name__}")
     if ids and isinstance(ids[0], (float, str)):
         raise TypeError(f"token ids must be integers, not {type(ids[0]).__name__}")
+    if ids and getattr(ids[0], "ndim", 1) == 0:  # A sampling loop collects tensors of one id.
+        return list(map(operator.index, ids))
     return ids if type(ids) is list else list(ids)
 
 

@@ -128,6 +128,9 @@ class StandIns:
             shown["content"] = ""
         elif (nothing := (habits.call_form or CallForm()).content) is not ABSENT:
             shown["content"] = nothing
+        has_preamble = content and "tool_calls" in message and isinstance(shown["content"], str)
+        if thought and has_preamble and habits.has_one_text_with_calls:  # Models do sample both.
+            thought = type(thought)(f"{thought}\n{shown.pop('content')}")
         if thought or (thought == "" and habits.reasoning_form != "part"):
             self._add_reasoning(shown, thought)
         if "tool_calls" in message:

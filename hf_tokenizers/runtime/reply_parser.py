@@ -39,6 +39,7 @@ class ReplyReader:
         self.calls = CallReader(form.calls) if form.calls else None
         self.starts = None if form.starts is None else self.tokens.starts | {*form.starts, END}
         self.spell_if_plain = cache(self._spell_if_plain)
+        self.words: dict[int, str] = {}  # The plain texts seen so far that end in no whitespace.
         fields = self.regions.fields
         self._delimiters = [field.open_re or field.close_re for field in fields.values()]
 
@@ -233,16 +234,28 @@ class AnswerStream:
 
     def __init__(self, reader: ReplyReader, prefix: Any, stop: StopStrings) -> None:
         self._parser, self._spell = ReplyParser(reader, prefix, stop=stop), reader.spell_if_plain
+        self._decoder, self._words = self._parser.decoder, reader.words
         self._spaces = ""  # Held back, since they may belong to a delimiter that follows.
+        self._is_clear = False  # Whether a word can go straight out.
 
     @property
     def finish_reason(self) -> str | None:
         return self._parser.finish_reason
 
     def feed(self, token_id: int) -> str:
-        parser, token_id = self._parser, operator.index(token_id)
+        if self._is_clear and type(token_id) is int and (text := self._words.get(token_id)):
+            self._decoder.position += 1
+            return text
+        text = self._read(operator.index(token_id))
+        self._is_clear = self._parser.is_answering and not self._spaces
+        return text
+
+    def _read(self, token_id: int) -> str:
+        parser = self._parser
         if parser.is_answering and (text := self._spell(token_id)) and len(self._spaces) < _PIECE:
             parser.decoder.position += 1  # Most ids need no more of the parser than this.
+            if not text[-1].isspace():
+                self._words[token_id] = text
             text = self._spaces + text
             visible = text.rstrip()
             self._spaces = text[len(visible) :]
@@ -250,6 +263,7 @@ class AnswerStream:
         return join_content(self._release() + parser.feed([token_id]))
 
     def finish(self) -> str:
+        self._is_clear = False
         return join_content(self._release() + self._parser.finalize()[1])
 
     def _release(self) -> list[Event]:
