@@ -205,10 +205,10 @@ class Reader:
             tokens = self._token.finditer(self.rendered, position, max(position, text.start))
             starts = [token.start() for token in tokens if token[0] in openers]
             waiting = list(range(previous + 1, at + 1))  # Those without text, and this one.
-            is_closed = self._renderer.request.ending != "prompt"
-            if at == count and is_closed and waiting[:-1] and not sampled:
+            if at == count and waiting[:-1] and not sampled:
                 # From the end: a default system turn has no message, and a folded one no turn.
-                owners += reversed(list(zip(starts[::-1], waiting[-2::-1], strict=False)))
+                turns = waiting[:-1] + [NO_MESSAGE] * (self._renderer.request.ending == "prompt")
+                owners += reversed(list(zip(starts[::-1], turns[::-1], strict=False)))
             elif at == count:
                 owners += zip(starts, [*waiting[:-1], NO_MESSAGE], strict=False)
             elif starts:

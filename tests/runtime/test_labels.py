@@ -133,3 +133,6 @@ def test_an_empty_reply_of_weight_0_is_not_trained(demo_repo, tmp_path, family, 
     assert trained_ids(tokenizer.encode_chat([*before, reply]))
     with pytest.raises(ChatError, match="nothing to train"):
         tokenizer.encode_chat([*before, reply | {"weight": 0}])
+    options = {"add_generation_prompt": True, "return_assistant_tokens_mask": True}
+    prompt = tokenizer.apply_chat_template([*before, reply | {"weight": 0}], **options)
+    assert not any(prompt["assistant_masks"])
