@@ -11,7 +11,7 @@ from .assembly.adoption import adopt, has_tokenizer_json, require_template
 from .assembly.assemble import assemble
 from .assembly.families import ADOPTED, Family, get_family
 from .assembly.source_template import compare_with_source
-from .assembly.source_vocabulary import read_settings
+from .assembly.source_vocabulary import read_settings, require_configured_ids
 from .assembly.sources import Source, fetch_model_configs, find_source
 from .assembly.tokenizer_files import (
     CONFIG,
@@ -66,7 +66,9 @@ def _load_stock(
     name: str | Path, source: Source, family: Family, allow_different_ids: bool
 ) -> PreTrainedTokenizerBase:
     if family is ADOPTED and _loads_as_it_is(source):
-        return _load_in_place(name, source, family, chat_template=require_template(source))
+        tokenizer = _load_in_place(name, source, family, chat_template=require_template(source))
+        require_configured_ids(tokenizer.backend_tokenizer.token_to_id, source.folder)
+        return tokenizer
     with TemporaryDirectory() as folder:  # For the files that have to be converted.
         if family is ADOPTED:
             return adopt(Path(folder), source).tokenizer
@@ -89,7 +91,7 @@ def _load_in_place(
     has_model = any((folder / each).is_file() for each in VOCABULARY_FILES)
     if not (file.is_file() or (family.slow_class and has_model)):
         raise ValueError(f"{name} has no {TOKENIZER_JSON}; build or download it again")
-    if source.file:
+    if file.is_file():  # The config could name another file, which no build would copy.
         settings["tokenizer_file"] = str(file)
     if rows := read_output_size(folder):
         settings["output_size"] = rows

@@ -10,13 +10,13 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
+from ..runtime.text_encoder import describe
 from .assemble import Assembly, describe_pipeline, write_code_and_load, write_configs
 from .families import ADOPTED
 from .source_vocabulary import SourceVocabulary, read_bare_sentencepiece, read_tokenizer_json
 from .sources import Source, find_source
 from .tokenizer_files import (
     CONFIG,
-    GENERATION_CONFIG,
     MODEL_CONFIG,
     SENTENCEPIECE_FILES,
     SOURCE_PATTERNS,
@@ -27,12 +27,13 @@ from .tokenizer_files import (
     read_added_tokens,
     read_chat_template,
     read_file,
+    read_generation_config,
     read_json,
     read_stop_ids,
 )
 
 # Keys of a source's config that are about one load, another class or one version of transformers.
-_LEFT_BEHIND = {
+LEFT_BEHIND = {
     *("backend", "is_local", "local_files_only", "name_or_path", "init_inputs"),
     *("fast_tokenizer_files", "add_prefix_space", "chat_format", "generated_template_sha256"),
     *("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens"),
@@ -46,7 +47,9 @@ def adopt(folder: Path, source: Source) -> Assembly:
     template = require_template(source)
     vocabulary = _write_vocabulary(folder, source)
     stored = read_json(source.folder / CONFIG)
-    config = {k: v for k, v in stored.items() if k not in _LEFT_BEHIND and not k.endswith("_file")}
+    if stored.get("fix_mistral_regex") and has_tokenizer_json(source):
+        _require_unpatched(vocabulary.backend, source)
+    config = {k: v for k, v in stored.items() if k not in LEFT_BEHIND and not k.endswith("_file")}
     for file in (file for pattern in TEMPLATE_PATTERNS for file in source.folder.glob(pattern)):
         if file.is_file():
             _copy(file, folder / file.relative_to(source.folder))
@@ -107,6 +110,18 @@ def has_tokenizer_json(source: Source) -> bool:
     return (source.folder / TOKENIZER_JSON).is_file()
 
 
+def _require_unpatched(backend: Tokenizer, source: Source) -> None:
+    """transformers obeys that setting only beside some models' configs, so a copy of the files
+    would split text in another way than the source does."""
+    loaded = ADOPTED.tokenizer_class.from_pretrained(source.folder).backend_tokenizer
+    if describe(loaded.pre_tokenizer) != describe(backend.pre_tokenizer):
+        raise ValueError(
+            f"{source.hub_id or source.folder} sets fix_mistral_regex, by which transformers "
+            f"splits text otherwise than its {TOKENIZER_JSON} says. To put that change into the "
+            "file, run `hf_tokenizers.load(SOURCE).save_pretrained(FOLDER)`, and build from FOLDER"
+        )
+
+
 def _finish(
     folder: Path, source: Source, vocabulary: SourceVocabulary, config: dict[str, Any]
 ) -> Assembly:
@@ -119,7 +134,7 @@ def _finish(
     config["stop_tokens"] = [*(config.get("stop_tokens") or ()), *read_stop_ids(source.folder)]
     tokenizer = write_code_and_load(folder, source, ADOPTED, config)
     config["stop_tokens"] = tokenizer.convert_ids_to_tokens(tokenizer.stop_token_ids)
-    write_configs(folder, tokenizer, config, read_json(source.folder / GENERATION_CONFIG))
+    write_configs(folder, tokenizer, config, read_generation_config(source.folder))
     return Assembly(tokenizer, vocabulary)
 
 

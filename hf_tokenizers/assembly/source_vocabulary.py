@@ -189,18 +189,24 @@ def list_named_tokens(config: dict[str, Any]) -> list[str]:
     return named + config.get("additional_special_tokens", [])
 
 
+def require_configured_ids(find_id: Callable[[str], int | None], folder: Path) -> None:
+    """transformers gives an added token the next free id, whichever id the config files state."""
+    for token_id, token in read_added_tokens(folder).items():
+        if (found := find_id(token["content"])) != token_id:
+            raise ValueError(
+                f"the config files in {folder} give {token['content']!r} the id {token_id}, but "
+                f"the vocabulary gives it {found}; mend one of them"
+            )
+
+
 def _add_config_tokens(backend: Tokenizer, folder: Path, config: dict[str, Any]) -> None:
     """Add the tokens that only the config files know of."""
     present = {token.content for token in backend.get_added_tokens_decoder().values()}
-    for token_id, token in read_added_tokens(folder).items():
+    for token in read_added_tokens(folder).values():
         if token["content"] not in present:
             flags = {flag: token[flag] for flag in _FLAGS if flag in token}
             backend.add_tokens([AddedToken(token["content"], **flags)])
-        if backend.token_to_id(token["content"]) != token_id:
-            raise ValueError(
-                f"the config files in {folder} give {token['content']!r} the id {token_id}, but "
-                f"the vocabulary gives it {backend.token_to_id(token['content'])}; mend one of them"
-            )
+    require_configured_ids(backend.token_to_id, folder)
     special = {
         token.content for token in backend.get_added_tokens_decoder().values() if token.special
     }

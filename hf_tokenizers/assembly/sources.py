@@ -10,8 +10,10 @@ from huggingface_hub import errors, hf_hub_download, snapshot_download, try_to_l
 from .tokenizer_files import (
     CONFIG,
     GENERATION_CONFIG,
+    LEGACY_FILES,
     MODEL_CONFIG,
     SOURCE_PATTERNS,
+    TEMPLATE_FILES,
     VOCABULARY_FILES,
 )
 
@@ -66,7 +68,7 @@ def find_source(
 def fetch_model_configs(source: Source) -> None:
     """Add the model's configs and template to a cached repo, where others may have left them out.
     The cache also remembers that a repo lacks one. Offline, the tokenizer does without them."""
-    names = (GENERATION_CONFIG, MODEL_CONFIG, "chat_template.jinja", "chat_template.json")
+    names = (GENERATION_CONFIG, MODEL_CONFIG, *TEMPLATE_FILES, *LEGACY_FILES)
     for name in names if source.hub_id else ():
         repo, commit = str(source.hub_id), source.revision
         if try_to_load_from_cache(repo, name, revision=commit) is None:

@@ -15,11 +15,17 @@ MODEL_CONFIG = "config.json"
 TOKENIZER_MODEL = "tokenizer.model"
 SENTENCEPIECE_FILES = ("sentencepiece.model", TOKENIZER_MODEL, "spiece.model")
 VOCABULARY_FILES = (TOKENIZER_JSON, *SENTENCEPIECE_FILES)
-TEMPLATE_PATTERNS = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/*")
+TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
+TEMPLATE_PATTERNS = (*TEMPLATE_FILES, "additional_chat_templates/*.jinja")
 LEGACY_FILES = ("special_tokens_map.json", "added_tokens.json")
 SOURCE_PATTERNS = (
     *(CONFIG, GENERATION_CONFIG, MODEL_CONFIG, "README.md"),  # The README states the licence.
     *(*VOCABULARY_FILES, *TEMPLATE_PATTERNS, *LEGACY_FILES),
+)
+GENERATION_ID_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_SAMPLING_KEYS = (
+    *("do_sample", "temperature", "top_k", "top_p", "repetition_penalty"),
+    *("num_beams", "no_repeat_ngram_size", "max_new_tokens", "max_length"),
 )
 MAX_FILE_BYTES = 512 << 20
 # Stands in the config's place while a build moves files. It is not JSON, so that nothing loads.
@@ -138,14 +144,24 @@ def list_foreign_templates(folder: Path) -> dict[str, str]:
     }
 
 
+def read_generation_config(folder: Path) -> dict[str, Any]:
+    """What `generate` uses for the model in the folder: the file, or else the model's config."""
+    if (folder / GENERATION_CONFIG).is_file():
+        return read_json(folder / GENERATION_CONFIG)
+    model = read_json(folder / MODEL_CONFIG)
+    return {
+        key: config[key]
+        for config in (_get_text_config(model), model)
+        for key in (*GENERATION_ID_KEYS, *_SAMPLING_KEYS)
+        if config.get(key) not in (None, -1)  # Both stand for "not set".
+    }
+
+
 def read_stop_ids(folder: Path) -> list[int]:
     """The ids at which `generate` stops for the model in the folder."""
     file = folder / GENERATION_CONFIG
     file = file if file.is_file() else folder / MODEL_CONFIG
-    config = read_json(file)
-    stop_ids = config.get("eos_token_id")
-    if stop_ids is None and isinstance(text_model := config.get("text_config"), dict):
-        stop_ids = text_model.get("eos_token_id")
+    stop_ids = read_generation_config(folder).get("eos_token_id")
     stop_ids = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
     if not isinstance(stop_ids, list) or not all(type(i) is int and i >= 0 for i in stop_ids):
         raise ValueError(f"{file}: eos_token_id must be an id or a list of ids, not {stop_ids!r}")
@@ -155,7 +171,10 @@ def read_stop_ids(folder: Path) -> list[int]:
 def read_output_size(folder: Path) -> int | None:
     """The rows of the embedding table and output layer of the folder's model, if it has one."""
     model = read_json(folder / MODEL_CONFIG)
-    text_model = model.get("text_config")
-    rows = (text_model if isinstance(text_model, dict) else {}).get("vocab_size")
-    rows = rows or model.get("vocab_size")
+    rows = _get_text_config(model).get("vocab_size") or model.get("vocab_size")
     return rows if type(rows) is int and rows > 0 else None
+
+
+def _get_text_config(model: dict[str, Any]) -> dict[str, Any]:
+    """The part of a multimodal model's config that is about its language model."""
+    return config if isinstance(config := model.get("text_config"), dict) else {}

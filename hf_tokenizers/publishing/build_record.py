@@ -7,7 +7,13 @@ from typing import Any
 from .. import runtime
 from ..assembly.source_vocabulary import read_settings
 from ..assembly.sources import Source
-from ..assembly.tokenizer_files import dump_json, read_json, read_templates
+from ..assembly.tokenizer_files import (
+    CONFIG,
+    GENERATION_CONFIG,
+    dump_json,
+    read_json,
+    read_templates,
+)
 from ..runtime.tokenization_chat import template_digest
 
 BUILD_RECORD = "tokenizer_build.json"
@@ -32,6 +38,8 @@ def write_record(folder: Path, source: Source, vocabulary_sha256: str, demo: boo
         "files": {file.name: _digest(file) for each in patterns for file in folder.glob(each)},
         "templates": sorted({template_digest(text) for text in read_templates(folder).values()}),
         "settings": read_settings(folder),
+        "config_keys": sorted(read_json(folder / CONFIG)),
+        "generation": read_json(folder / GENERATION_CONFIG),
     }
     (folder / BUILD_RECORD).write_bytes(dump_json(record))
 
@@ -39,10 +47,8 @@ def write_record(folder: Path, source: Source, vocabulary_sha256: str, demo: boo
 def is_as_built(file: Path) -> bool:
     """Whether the build that is recorded beside `file` wrote it, and nobody has changed it."""
     record = read_json(file.with_name(BUILD_RECORD))
-    digests = {CARD: record.get("card_sha256")} | _get_table(
-        record, "files"
-    )  # 0.1.0 has the first.
-    return _digest(file) == digests.get(file.name)
+    earlier = {CARD: record.get("card_sha256")}  # 0.1.0 recorded nothing else.
+    return _digest(file) == (earlier | _get_table(record, "files")).get(file.name)
 
 
 def is_built_template(folder: Path, template: str) -> bool:
@@ -61,6 +67,18 @@ def read_edited_settings(folder: Path) -> dict[str, Any]:
     """The tokenizer's settings, but for those that still are as a build wrote them."""
     built = _get_table(read_json(folder / BUILD_RECORD), "settings")
     return {key: value for key, value in read_settings(folder).items() if built.get(key) != value}
+
+
+def list_built_keys(folder: Path) -> list[str]:
+    """The keys that the recorded build wrote into the tokenizer's config."""
+    keys = read_json(folder / BUILD_RECORD).get("config_keys")
+    return keys if isinstance(keys, list) else []
+
+
+def read_built_generation(folder: Path) -> dict[str, Any]:
+    """The generation config as the recorded build wrote it. With no record of it, as it is."""
+    recorded = _get_table(read_json(folder / BUILD_RECORD), "generation")
+    return recorded or read_json(folder / GENERATION_CONFIG)
 
 
 def _get_table(record: dict[str, Any], key: str) -> dict[str, Any]:

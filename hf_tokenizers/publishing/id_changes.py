@@ -8,6 +8,7 @@ from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
+from ..assembly.families import ADOPTED
 from ..assembly.ordinary_chats import ORDINARY_TEXTS
 from ..assembly.sentencepiece_model import parse_model
 from ..assembly.source_vocabulary import list_named_tokens, open_backend, read_settings
@@ -31,6 +32,7 @@ _WITHOUT_EFFECT_ON_IDS = ("trim_offsets", "dropout", "vocab", "merges")
 class _Vocabulary:
     ids: dict[str, int]
     special: set[str] = field(default_factory=set)
+    added: dict[str, dict[str, Any]] = field(default_factory=dict)  # Each with its flags.
     steps: dict[str, object] = field(default_factory=dict)  # Whatever else decides a text's ids.
     encode_samples: Callable[[], list[list[int]]] | None = None
 
@@ -42,7 +44,8 @@ class IdChange:
 
 
 def find_id_change(old: Path, new: Path) -> IdChange | None:
-    """How text would get other ids from `new` than from `old`. New tokens are no change."""
+    """How text would get other ids from `new` than from `old`. New special tokens are no change,
+    since text never becomes one."""
     before = _read_vocabulary(old)
     if not before.ids:
         return None
@@ -55,6 +58,14 @@ def find_id_change(old: Path, new: Path) -> IdChange | None:
         )
     if demoted := sorted(before.special - after.special):
         return IdChange(f"It would make the special token {demoted[0]!r} an ordinary one.")
+    if gained := sorted(after.added.keys() - after.special - before.ids.keys()):
+        return IdChange(
+            f"It would add the token {gained[0]!r}, and so change the ids of that text."
+        )
+    # A built-in format sets its own tokens' flags, and its chats are compared instead.
+    is_adopted = read_json(new / CONFIG).get("tokenizer_family") == ADOPTED.name
+    if is_adopted and (flag := _find_changed_flag(before, after)):
+        return IdChange(f"It would change {flag}, and so the ids of the text beside that token.")
     shared = before.steps.keys() & after.steps.keys()
     changed = " and ".join(sorted(s for s in shared if before.steps[s] != after.steps[s]))
     if shared and not changed:
@@ -77,6 +88,17 @@ def describe_changed_format(old: Path, new: Path) -> str | None:
         if value != after.get(name) and name not in ("version", "stop_tokens")
     ]
     return f"It would change the chat format: {', '.join(changes)}." if changes else None
+
+
+def _find_changed_flag(before: _Vocabulary, after: _Vocabulary) -> str | None:
+    # `normalized` matters where the normaliser puts a space before each run of text.
+    prepends = "Prepend" in str(after.steps.get("normaliser"))
+    for token, old in before.added.items():
+        new = after.added.get(token, {})
+        for flag in ("lstrip", "rstrip", "single_word", *["normalized"] * prepends):
+            if flag in old and flag in new and old[flag] != new[flag]:
+                return f"`{flag}` of {token!r} from {old[flag]} to {new[flag]}"
+    return None
 
 
 def _find_example(before: _Vocabulary, after: _Vocabulary) -> str | None:
@@ -105,6 +127,8 @@ def _read_vocabulary(folder: Path) -> _Vocabulary:
             vocabulary.steps["merges"] = [m for m in lines if m and not m.startswith("#version")]
     added = read_added_tokens(folder)
     vocabulary.ids |= {token["content"]: token_id for token_id, token in added.items()}
+    for token in added.values():  # The config's flags override those in `tokenizer.json`.
+        vocabulary.added[token["content"]] = vocabulary.added.get(token["content"], {}) | token
     vocabulary.special |= {token["content"] for token in added.values() if token.get("special")}
     vocabulary.special |= vocabulary.ids.keys() & list_named_tokens(read_settings(folder))
     return vocabulary
@@ -134,7 +158,8 @@ def _read_tokenizer_json(file: Path) -> _Vocabulary:
 
     ids = pieces | {token["content"]: token["id"] for token in added}
     special = {token["content"] for token in added if token.get("special")}
-    return _Vocabulary(ids, special, dict(steps), encode_samples)
+    flags = {token["content"]: token for token in added}
+    return _Vocabulary(ids, special, flags, dict(steps), encode_samples)
 
 
 def _list_steps(step: dict[str, Any] | None) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
@@ -24,7 +25,6 @@ from ..assembly.tokenizer_files import (
     read_chat_template,
     read_json,
     read_output_size,
-    read_stop_ids,
     read_templates,
 )
 from .build_record import (
@@ -40,9 +40,11 @@ from .embeddings import check_embedding_table
 from .id_changes import PLAIN_VOCABULARY_FILES, IdChange, describe_changed_format, find_id_change
 from .kept_settings import (
     apply_settings,
+    choose_kept_generation,
     choose_kept_settings,
     describe_kept_settings,
     merge_generation_config,
+    read_other_keys,
 )
 from .repo_files import REFERENCES, list_tokenizer_files
 
@@ -84,6 +86,16 @@ class _Review:
     changed_vocabulary: IdChange | None = None
     changed_chats: str | None = None
     losses: list[str] = field(default_factory=list)
+    has_same_templates: bool = False
+
+
+@dataclass
+class _Kept:
+    """What stays of the destination's two configs."""
+
+    generation: dict[str, Any]
+    settings: dict[str, Any] = field(default_factory=dict)
+    other_keys: dict[str, Any] = field(default_factory=dict)
 
 
 def plan_replacement(
@@ -104,13 +116,13 @@ def plan_replacement(
     plan = Replacement({name: (built / name).read_bytes() for name in list_tokenizer_files(built)})
     review = _review(built, tokenizer, old, old_names, rebuilding)
     ids_hold = not (review.changed_vocabulary and review.changed_vocabulary.moves_tokens)
-    stale = [*TEMPLATE_PATTERNS, *LEGACY_FILES, TOKENIZER_JSON, BUILD_RECORD, REFERENCES]
-    if (
-        TOKENIZER_JSON not in plan.write or review.changed_vocabulary
-    ):  # Loading would fall back on these.
-        stale += [*SENTENCEPIECE_FILES, *PLAIN_VOCABULARY_FILES]
-    elif TOKENIZER_MODEL in old_names and not review.is_ours:  # Ours may only be derived.
-        plan.write.pop(TOKENIZER_MODEL, None)
+    has_model = holds_model(old_names)
+    stale = [*LEGACY_FILES, TOKENIZER_JSON, BUILD_RECORD, REFERENCES]
+    stale += () if review.has_same_templates else TEMPLATE_PATTERNS  # A processor needs the files.
+    if TOKENIZER_JSON not in plan.write or review.changed_vocabulary:
+        stale += [*SENTENCEPIECE_FILES, *PLAIN_VOCABULARY_FILES]  # Loading would fall back on them.
+    elif TOKENIZER_MODEL in old_names and (has_model or not review.is_ours):
+        plan.write.pop(TOKENIZER_MODEL, None)  # The new one may only be derived.
     stale += CODE_NAMES if review.is_ours else ()
     touched = [n for n in old_names if n in plan.write or any(fnmatchcase(n, p) for p in stale)]
     review.losses += _describe_lost_code(built, old, touched)
@@ -118,11 +130,12 @@ def plan_replacement(
     # A format can be built again from its recipe, but this may be the only copy of a vocabulary.
     is_routine = rebuilding and not (review.changed_vocabulary and _is_real_build(old, review))
     plan.notes += _ask_consent(review, consent, is_routine)
-    kept = {}
+    kept = _Kept(choose_kept_generation(old, ids_hold, rebuilding))
     if review.is_readable:
-        kept = choose_kept_settings(old, built, holds_model(old_names), ids_hold)
-    _keep_settings(plan, built, tokenizer, old, kept, ids_hold and not rebuilding)
-    if _has_tokenizer_card(built) and not holds_model(old_names):
+        kept.settings = choose_kept_settings(old, built, has_model, ids_hold)
+        kept.other_keys = read_other_keys(old, has_model)
+    _keep_settings(plan, built, tokenizer, old, kept)
+    if _has_tokenizer_card(built) and not has_model:
         _add_card(plan, built, old, old_names)
     plan.delete = sorted(name for name in touched if name not in plan.write)
     return plan
@@ -144,6 +157,7 @@ def _review(
         review = _Review("tokenizer_family" in config)
         review.changed_vocabulary = find_id_change(old, built)
         review.losses = _describe_lost_templates(old, built, rebuilding)
+        review.has_same_templates = _has_same_templates(old, built)
         if not review.changed_vocabulary:
             review.changed_chats = _describe_changed_chats(built, tokenizer, old)
     except ValueError as error:
@@ -152,6 +166,12 @@ def _review(
     if not review.is_ours and config.get("auto_map"):
         review.losses.append(f"It would stop using the tokenizer code that {CONFIG} names.")
     return review
+
+
+def _has_same_templates(old: Path, built: Path) -> bool:
+    texts = set(list_foreign_templates(old).values())
+    is_covered = bool(texts) and texts <= set(read_templates(built).values())
+    return is_covered and read_chat_template(old) == read_chat_template(built)
 
 
 def _is_real_build(old: Path, review: _Review) -> bool:
@@ -221,27 +241,25 @@ def _describe_lost_code(built: Path, old: Path, touched: Collection[str]) -> lis
 
 
 def _keep_settings(
-    plan: Replacement,
-    built: Path,
-    tokenizer: PreTrainedTokenizerBase,
-    old: Path,
-    kept: dict[str, object],
-    keeps_ids: bool,
+    plan: Replacement, built: Path, tokenizer: PreTrainedTokenizerBase, old: Path, kept: _Kept
 ) -> None:
     """Write the two configs, with what the destination's own had to say."""
-    before = read_json(built / CONFIG)
-    config = apply_settings(before, kept)
+    before, settings = read_json(built / CONFIG), kept.settings
+    config = kept.other_keys | apply_settings(before, settings)
     if rows := read_output_size(old):
         config["output_size"] = rows
-    if "stop_tokens" in config and keeps_ids:
-        stops = filter(None, tokenizer.convert_ids_to_tokens(read_stop_ids(old)))
+    if "stop_tokens" in config:
+        stop_ids = kept.generation.get("eos_token_id", [])
+        stops = filter(None, tokenizer.convert_ids_to_tokens(stop_ids))
         config["stop_tokens"] = list(dict.fromkeys([*config["stop_tokens"], *stops]))
     if config != before:
         plan.write[CONFIG] = dump_json(config)
-    plan.write[GENERATION_CONFIG] = merge_generation_config(built, old, tokenizer, kept, keeps_ids)
-    plan.notes += describe_kept_settings(built, kept)
+    plan.write[GENERATION_CONFIG] = merge_generation_config(
+        built, old, tokenizer, settings, kept.generation
+    )
+    plan.notes += describe_kept_settings(built, settings)
     # A template can write a named token, so the stored conversations may no longer hold.
-    if any(config[k] != before.get(k) and k in str(tokenizer.chat_template) for k in kept):
+    if any(config[k] != before.get(k) and k in str(tokenizer.chat_template) for k in settings):
         plan.write.pop(REFERENCES, None)
         plan.write.pop(BUILD_RECORD, None)
 
