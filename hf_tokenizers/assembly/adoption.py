@@ -47,9 +47,10 @@ def adopt(folder: Path, source: Source) -> Assembly:
     template = require_template(source)
     vocabulary = _write_vocabulary(folder, source)
     stored = read_json(source.folder / CONFIG)
+    config = {k: v for k, v in stored.items() if k not in LEFT_BEHIND and not k.endswith("_file")}
     if stored.get("fix_mistral_regex") and has_tokenizer_json(source):
         _require_unpatched(vocabulary.backend, source)
-    config = {k: v for k, v in stored.items() if k not in LEFT_BEHIND and not k.endswith("_file")}
+        config["fix_mistral_regex"] = False  # transformers 4 would obey it for other models too.
     for file in (file for pattern in TEMPLATE_PATTERNS for file in source.folder.glob(pattern)):
         if file.is_file():
             _copy(file, folder / file.relative_to(source.folder))

@@ -19,6 +19,7 @@ from .tokenizer_files import (
     CONFIG,
     GENERATION_CONFIG,
     TOKENIZER_JSON,
+    blaming,
     dump_json,
     read_output_size,
 )
@@ -98,7 +99,8 @@ def write_code_and_load(
     if rows := read_output_size(source.folder):
         config["output_size"] = rows
     (folder / CONFIG).write_bytes(dump_json(config))
-    return tokenizer_class.from_pretrained(folder)
+    with blaming(source.folder / CONFIG):
+        return tokenizer_class.from_pretrained(folder)
 
 
 def write_configs(

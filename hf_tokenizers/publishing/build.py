@@ -19,7 +19,14 @@ from ..assembly.tokenizer_files import (
     read_json,
 )
 from ..training import TRAINABLE_FAMILIES
-from .build_record import BUILD_RECORD, CARD, LICENCE_PATTERNS, is_as_built, write_record
+from .build_record import (
+    BUILD_RECORD,
+    CARD,
+    LICENCE_PATTERNS,
+    disown_settings,
+    is_as_built,
+    write_record,
+)
 from .card import list_licences, write_card
 from .demo import write_demo_source
 from .embeddings import check_embedding_table
@@ -71,6 +78,9 @@ def build_repo(
         (staged := Path(scratch, "repo")).mkdir()
         assembly, notes = _write_repo(staged, recipe, found, demo, allow_different_ids)
         tokenizer, names = assembly.tokenizer, list_files(out)
+        is_in_place = recipe.is_model and found.folder.resolve() == out.resolve()
+        if is_in_place and not holds_model(names):
+            disown_settings(staged, read_json(out / BUILD_RECORD))
         if MODEL_CONFIG not in names:
             notes += check_embedding_table(tokenizer, found.folder)
         rebuilding = BUILD_RECORD in names and not holds_model(names)

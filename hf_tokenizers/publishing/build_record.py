@@ -15,6 +15,7 @@ from ..assembly.tokenizer_files import (
     read_templates,
 )
 from ..runtime.tokenization_chat import template_digest
+from .id_changes import digest_pieces
 
 BUILD_RECORD = "tokenizer_build.json"
 RECORD_VERSION = 1
@@ -35,12 +36,22 @@ def write_record(folder: Path, source: Source, vocabulary_sha256: str, demo: boo
         "source": source.hub_id,
         "revision": source.revision,
         "vocabulary_sha256": vocabulary_sha256,
+        "pieces_sha256": digest_pieces(folder),
         "files": {file.name: _digest(file) for each in patterns for file in folder.glob(each)},
         "templates": sorted({template_digest(text) for text in read_templates(folder).values()}),
         "settings": read_settings(folder),
         "config_keys": sorted(read_json(folder / CONFIG)),
         "generation": read_json(folder / GENERATION_CONFIG),
     }
+    (folder / BUILD_RECORD).write_bytes(dump_json(record))
+
+
+def disown_settings(folder: Path, earlier: dict[str, Any]) -> None:
+    """For a build from a folder into itself. What the user wrote there has no other copy, so the
+    record claims only what an `earlier` one did."""
+    nothing: dict[str, Any] = {"templates": [], "settings": {}, "config_keys": []}
+    claims = nothing | {"generation": {} if earlier else {"eos_token_id": []}}
+    record = read_json(folder / BUILD_RECORD) | {k: earlier.get(k, v) for k, v in claims.items()}
     (folder / BUILD_RECORD).write_bytes(dump_json(record))
 
 
@@ -54,6 +65,12 @@ def is_as_built(file: Path) -> bool:
 def is_built_template(folder: Path, template: str) -> bool:
     """Whether the recorded build wrote this template, and nobody has changed it."""
     return template_digest(template) in str(read_json(folder / BUILD_RECORD).get("templates"))
+
+
+def has_other_pieces(folder: Path) -> bool:
+    """Whether the pieces or merges have changed since a build that recorded them."""
+    recorded = read_json(folder / BUILD_RECORD).get("pieces_sha256")
+    return recorded is not None and recorded != digest_pieces(folder)
 
 
 def is_released_code(file: Path) -> bool:

@@ -171,6 +171,7 @@ def _describe_source(source: Source, licence: dict[str, Any], demo: bool) -> str
 
 def _as_text(text: str) -> str:
     """One line in which no character is Markdown or HTML."""
+    text = re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", text)  # Controls.
     line = re.sub(r"([\\`*_\[\]#|~$!])", r"\\\1", " ".join(text.split()))
     line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", line)

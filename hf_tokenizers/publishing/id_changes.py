@@ -1,8 +1,10 @@
 """Whether one folder's tokenizer gives other ids than another's, which would break its model."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +92,17 @@ def describe_changed_format(old: Path, new: Path) -> str | None:
     return f"It would change the chat format: {', '.join(changes)}." if changes else None
 
 
+def digest_pieces(folder: Path) -> str | None:
+    """A digest of the pieces and merges, which saving a tokenizer or adding tokens leaves alone."""
+    if not (file := folder / TOKENIZER_JSON).is_file():
+        return None
+    with blaming(file):
+        model = read_json(file)["model"]
+        pieces, merges = _read_model(model)
+    merges = merges if "merges" in model else []  # Saving can change a score's last digit.
+    return sha256(json.dumps([pieces, merges], sort_keys=True).encode()).hexdigest()
+
+
 def _find_changed_flag(before: _Vocabulary, after: _Vocabulary) -> str | None:
     # `normalized` matters where the normaliser puts a space before each run of text.
     prepends = "Prepend" in str(after.steps.get("normaliser"))
@@ -142,14 +155,12 @@ def _read_lines(file: Path) -> list[str]:
 def _read_tokenizer_json(file: Path) -> _Vocabulary:
     content = read_json(file)
     model, added = content["model"], content.get("added_tokens", ())
-    pieces, merges = model["vocab"], model.get("merges", ())
-    if isinstance(pieces, list):  # Unigram lists pieces with scores, which take the merges' part.
-        pieces, merges = {piece[0]: token_id for token_id, piece in enumerate(pieces)}, pieces
+    pieces, merges = _read_model(model)
     steps = {
         "normaliser": _list_steps(without_mark_steps(content.get("normalizer"))),
         "pre-tokenizer": _list_steps(without_mark_steps(content.get("pre_tokenizer"))),
         "model's settings": _list_steps({"type": "BPE", **model}),
-        "merges": [m if isinstance(m, str) else f"{m[0]} {m[1]}" for m in merges],
+        "merges": merges,
     }
 
     def encode_samples() -> list[list[int]]:
@@ -160,6 +171,14 @@ def _read_tokenizer_json(file: Path) -> _Vocabulary:
     special = {token["content"] for token in added if token.get("special")}
     flags = {token["content"]: token for token in added}
     return _Vocabulary(ids, special, flags, dict(steps), encode_samples)
+
+
+def _read_model(model: dict[str, Any]) -> tuple[dict[str, int], list[str]]:
+    """The pieces and the merges, in a form that does not depend on which version saved them."""
+    pieces, merges = model["vocab"], model.get("merges", ())
+    if isinstance(pieces, list):  # Unigram lists pieces with scores, which take the merges' part.
+        pieces, merges = {piece[0]: token_id for token_id, piece in enumerate(pieces)}, pieces
+    return pieces, [m if isinstance(m, str) else f"{m[0]} {m[1]}" for m in merges]
 
 
 def _list_steps(step: dict[str, Any] | None) -> list[dict[str, Any]]:

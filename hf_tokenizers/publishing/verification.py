@@ -28,7 +28,7 @@ from ..assembly.tokenizer_files import (
 from ..data.reading import read_rows
 from ..runtime.chat_format import ChatFormat
 from ..runtime.plain_text import ChatError
-from .build_record import BUILD_RECORD
+from .build_record import BUILD_RECORD, has_other_pieces
 from .repo_files import REFERENCES, list_code, list_foreign_code, list_tokenizer_files
 from .samples import Case, chat, list_awkward_cases, list_template_cases
 
@@ -133,6 +133,7 @@ def _describe_job(folder: Path, random_cases: int) -> dict[str, Any]:
         "traces": traces,
         "reply_role": chat_format.reply_role if chat_format and not is_replaced else "",
         "references": references,
+        "has_other_pieces": has_other_pieces(folder),
         "stop_ids": read_stop_ids(folder),
         "cases": cases,
     }

@@ -6,6 +6,12 @@ from tests.publishing.stand_in import serve_hub
 hub = pytest.fixture(serve_hub, name="hub")
 
 
+@pytest.fixture(autouse=True)
+def _skip_syncing(monkeypatch):
+    """Waiting for the disk would take a third of these tests' time, and none cuts the power."""
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
 @pytest.fixture(scope="session")
 def stock(tmp_path_factory):
     return make_stock_files(tmp_path_factory.mktemp("stock"))

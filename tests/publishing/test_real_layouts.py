@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from hf_tokenizers import load
 from hf_tokenizers.publishing.push import push_repo
 from tests.publishing.folders import (
+    TOOL_TEMPLATE,
     VENDOR_TEMPLATE,
     assert_vendors_ids,
     build,
@@ -57,6 +58,31 @@ def test_edits_to_both_configs_outlast_a_rebuild_and_reach_the_hub(hub, vendor, 
     assert "my_key" in config and "vendors_key" not in config
     assert "<|im_start|>" in config["stop_tokens"]
     assert json.loads(hub.repos["me/model"].files()[GENERATION])["temperature"] == 0.1
+
+
+@pytest.mark.parametrize("was_built", [True, False])
+def test_a_build_in_place_does_not_make_the_users_work_its_own(vendor, stock, tmp_path, was_built):
+    out = write_folder(tmp_path / "out", {n: stock[0][n] for n in ("tokenizer.json", CONFIG)})
+    if was_built:
+        build(vendor, out)
+    start = stock[1]["<|im_start|>"]
+    write_folder(out, {"chat_template.jinja": TOOL_TEMPLATE, GENERATION: {"eos_token_id": start}})
+    update_json(out / CONFIG, padding_side="left", my_key=1)
+    build(out, out)
+
+    with pytest.raises(ValueError, match=r"replace the chat template.*--force"):
+        build(vendor, out)
+    build(vendor, out, force=True)
+
+    assert {"padding_side": "left", "my_key": 1}.items() <= read_json(out / CONFIG).items()
+    assert start in read_json(out / GENERATION)["eos_token_id"]
+
+
+def test_a_key_that_transformers_refuses_is_blamed_on_its_file(vendor, tmp_path):
+    update_json(vendor / CONFIG, encode=1)
+
+    with pytest.raises(ValueError, match=f"{CONFIG} has a malformed entry.*encode"):
+        build(vendor, tmp_path / "out")
 
 
 def test_a_model_with_no_generation_config_keeps_what_its_config_says(vendor, stock):
@@ -129,3 +155,4 @@ def test_a_pattern_that_transformers_patches_is_not_lost_in_a_copy(vendor, tmp_p
     build(tmp_path / "saved", tmp_path / "out")
     steps = [load(at).backend_tokenizer.pre_tokenizer for at in (vendor, tmp_path / "out")]
     assert str(steps[0]) == str(steps[1])
+    assert read_json(tmp_path / "out" / CONFIG)["fix_mistral_regex"] is False

@@ -157,7 +157,7 @@ def test_a_recipes_strings_stay_text_in_the_template(tmp_path):
 
 
 def test_a_recipes_strings_stay_text_in_the_card(tmp_path):
-    text = "x\n---\nlicense: mit\n# Heading <script>1</script> [a](b) ```"
+    text = "x\n---\nlicense: mit\n# Heading <script>1</script> [a](b) ```\x1b\u202e"
     keys = ("title", "description", "license")
     lines = [f"{key} = {json.dumps(text)}" for key in keys] + [f"tags = [{json.dumps(text)}]"]
     recipe = "\n".join(['family = "velqora"', "[card]", *lines])
@@ -168,6 +168,7 @@ def test_a_recipes_strings_stay_text_in_the_card(tmp_path):
     assert (card.data.license, card.data.tags) == (text, ["tokenizer", text])
     assert card.text.count(r"\# Heading &lt;script&gt;1&lt;/script&gt; \[a\](b) \`\`\`") == 3
     assert "<script>" not in card.text and "\n---" not in card.text
+    assert "\x1b" not in card.text and "\u202e" not in card.text
 
 
 @pytest.mark.parametrize("family", ["velqora", "pulpie"])

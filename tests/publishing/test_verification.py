@@ -55,6 +55,18 @@ def test_other_ids_than_the_stored_ones_fail(repo):
     assert "expected the ids" in failure.detail and "capital of France" in failure.detail
 
 
+@integration
+def test_a_lost_merge_fails_though_no_stored_chat_needs_it(repo):
+    tokenizer = load(repo)
+    tokenizer.add_tokens(["zqzq"])
+    tokenizer.save_pretrained(repo)
+    assert list_failures(repo) == {}
+    (content := read_json(repo / "tokenizer.json"))["model"]["merges"].pop()
+    write_folder(repo, {"tokenizer.json": content})
+
+    assert "not those of the build" in list_failures(repo)["reference ids"].detail
+
+
 def test_text_that_becomes_a_control_token_fails(repo):
     patch = """
 _build = ChatTokenizerFast.build_chatml_ids

@@ -103,6 +103,8 @@ class Checks:
             actual = encode_by_steps(self.tokenizer, case) if "date" in case else self.build(case)
             if difference := describe_difference(expected, actual):
                 raise ValueError(f"{difference}, for {json.dumps(case)}")
+        if self.job["has_other_pieces"]:  # The stored conversations use only a few of them.
+            raise ValueError("the pieces or merges in tokenizer.json are not those of the build")
         return lambda case: None
 
     def check_tracing(self) -> Check:
