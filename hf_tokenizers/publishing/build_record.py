@@ -49,8 +49,9 @@ def write_record(folder: Path, source: Source, vocabulary_sha256: str, demo: boo
 def disown_settings(folder: Path, earlier: dict[str, Any]) -> None:
     """For a build from a folder into itself. What the user wrote there has no other copy, so the
     record claims only what an `earlier` one did."""
-    nothing: dict[str, Any] = {"templates": [], "settings": {}, "config_keys": []}
-    claims = nothing | {"generation": {} if earlier else {"eos_token_id": []}}
+    claims: dict[str, Any] = {"templates": [], "settings": {}, "config_keys": []}
+    # A record of 0.1.0 does not hold the generation config that its build wrote.
+    claims["generation"] = {} if earlier else {"eos_token_id": []}
     record = read_json(folder / BUILD_RECORD) | {k: earlier.get(k, v) for k, v in claims.items()}
     (folder / BUILD_RECORD).write_bytes(dump_json(record))
 

@@ -185,7 +185,8 @@ def test_a_build_killed_at_any_rename_loads_whole_or_not_at_all(
     before, replace, killed = read_folder(checkpoint), os.replace, []
 
     def snapshot(origin, target):  # A kill leaves the folder exactly as it is at this moment.
-        killed.append(shutil.copytree(checkpoint, tmp_path / f"killed-{len(killed)}"))
+        copy = tmp_path / f"killed-{len(killed)}"
+        killed.append(shutil.copytree(checkpoint, copy, copy_function=os.link))
         replace(origin, target)
 
     with monkeypatch.context() as patch:

@@ -67,6 +67,7 @@ def test_a_lost_merge_fails_though_no_stored_chat_needs_it(repo):
     assert "not those of the build" in list_failures(repo)["reference ids"].detail
 
 
+@integration
 def test_text_that_becomes_a_control_token_fails(repo):
     patch = """
 _build = ChatTokenizerFast.build_chatml_ids
