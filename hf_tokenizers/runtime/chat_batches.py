@@ -53,27 +53,30 @@ def build_batch(
     if pads or output.return_tensors is not None:
         batch.data = _pad(tokenizer, rows, output, names, pads)
         return batch.convert_to_tensors(output.return_tensors)
-    ids = [row.list_ids() for row in rows]
-    columns = {"input_ids": ids, "attention_mask": (ones := [[1] * len(each) for each in ids])}
-    if "labels" in names:  # They share the ids' int objects, which are most of the cost of a row.
-        columns["labels"] = _keep_trained(rows, ids, IGNORED)
-    if "assistant_masks" in names:
-        columns["assistant_masks"] = _keep_trained(rows, ones, 0)
+    # Making lists sets off the garbage collector, so all are made while they are still short.
+    ids: list[list[int]] = [[] for _ in rows]
+    columns = {"input_ids": ids, "attention_mask": (ones := [[1] for _ in rows])}
+    columns |= {name: [[_FILLERS.get(name, 0)] for _ in rows] for name in names}
+    for row, row_ids, row_ones in zip(rows, ids, ones, strict=True):
+        row_ids += row.list_ids()
+        row_ones *= len(row_ids)
+    for name, values in (("labels", ids), ("assistant_masks", ones)):
+        if name in names:
+            _copy_trained(rows, values, columns[name])
     if "message_indices" in names:
         columns["message_indices"] = [row.list_message_indices() for row in rows]
     batch.data = columns if output.batched else {name: each[0] for name, each in columns.items()}
     return batch
 
 
-def _keep_trained(rows: list[Row], column: list[list[int]], filler: int) -> list[list[int]]:
-    result = []
-    for row, values in zip(rows, column, strict=True):
-        kept, edges = [filler] * len(values), iter(row.trained)
+def _copy_trained(rows: list[Row], source: list[list[int]], target: list[list[int]]) -> None:
+    """Each list of `target` holds just its filler. Repeat that, and put in the trained values."""
+    for row, values, kept in zip(rows, source, target, strict=True):
+        kept *= len(values)
+        edges = iter(row.trained)
         for start in edges:
             end = next(edges)
             kept[start:end] = values[start:end]
-        result.append(kept)
-    return result
 
 
 def _pad(

@@ -11,10 +11,13 @@ import sys
 import threading
 from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from itertools import pairwise
 from typing import Any, NoReturn
 
+import numpy as np
 from tokenizers import AddedToken, Tokenizer
 
 from .plain_text import CUT, ESCAPE, ChatError
@@ -49,7 +52,17 @@ def pack(ids: Iterable[int]) -> bytes:
 
 
 def unpack(ids: bytes) -> list[int]:
+    if len(ids) > 1024:
+        with suppress(IndexError):
+            return _share_integers().take(np.frombuffer(ids, np.int32)).tolist()
     return memoryview(ids).cast("i").tolist()
+
+
+@cache
+def _share_integers() -> Any:
+    """One int object for each id. Making a new one for each token is most of the cost of a long
+    list, and four fifths of its memory."""
+    return np.arange(270_000).astype(object)
 
 
 class TextEncoder:
@@ -222,6 +235,7 @@ def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]
         return [ids[ID_SIZE * start : ID_SIZE * end] for start, end in bounds]
 
     probe = [*PROBE, "".join(spellings), " a ".join(spellings[:500]), "a".join(spellings[:500])]
-    if accelerated(probe) != reference(probe):
+    expected = reference(probe)
+    if accelerated(probe) != expected or accelerated(probe * 4) != expected * 4:  # Both its ways.
         raise ValueError("it disagrees with the reference engine on this vocabulary")
     return _or_else(accelerated, reference)
