@@ -7,10 +7,11 @@ inside this file do positions count bytes.
 from __future__ import annotations
 
 import json
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from .chat_placeholders import Edit, Slot
 from .text_encoder import ID_SIZE, Engine, pack, unpack
 from .vocabulary import IGNORED, Vocabulary
 
+MANY_PLACES = 64
 _NEVER = pack([-1])  # No ids start with this.
 _WHITESPACE = "".join(
     c for c in map(chr, range(0x3001)) if c.isspace() and c not in "\x1c\x1d\x1e\x1f"
@@ -169,16 +171,37 @@ class Program:
     def locate(self, places: list[Place], pieces: list[bytes], texts: Sequence[Any]) -> list[int]:
         """The position of each place among the tokens."""
         starts = [0, *accumulate(map(len, pieces))]
+        find = self._find if len(places) < MANY_PLACES else partial(self._find_by_size, {})
         return [
             (starts[piece] + offset) // ID_SIZE
             if pieces[piece].startswith(prefix)
-            else (starts[piece] + self._find(pieces[piece], part, rounds_up, texts)) // ID_SIZE
+            else (starts[piece] + find(pieces[piece], part, rounds_up, texts)) // ID_SIZE
             for piece, offset, prefix, part, rounds_up in places
         ]
 
     def _find(self, ids: bytes, part: int, rounds_up: bool, texts: Sequence[Any]) -> int:
         prefix = self._join(range(self._homes[part][2], part), texts)
         return self._measure(ids, self._vocabulary.text_encoder.encode([prefix])[0], rounds_up)
+
+    def _find_by_size(
+        self, known: dict[int, Any], ids: bytes, part: int, rounds_up: bool, texts: Sequence[Any]
+    ) -> int:
+        """The same as `_find`, without encoding a long text again for each place in it."""
+        if (first := self._homes[part][2]) not in known:
+            run = takewhile(lambda p: p.kind in ("text", "slot"), self.layout.parts[first:])
+            written = [fill(each, texts).encode() for each in run]
+            spelled = list(map(self._vocabulary.spell, unpack(ids)))
+            added = sum(map(len, spelled)) - sum(map(len, written))  # A space may be put in front.
+            is_intact = b"".join(spelled) == b" " * added + b"".join(written)
+            part_starts = list(accumulate(map(len, written), initial=added))
+            known[first] = is_intact and (part_starts, [0, *accumulate(map(len, spelled))])
+        if not known[first]:  # The normaliser changed the text.
+            return self._find(ids, part, rounds_up, texts)
+        part_starts, token_starts = known[first]
+        size = part_starts[part - first]
+        return ID_SIZE * (
+            bisect_left(token_starts, size) if rounds_up else bisect_right(token_starts, size) - 1
+        )
 
     def _measure(self, ids: bytes, prefix: bytes, rounds_up: bool) -> int:
         """The size of the start of `ids` that spells what `prefix` spells."""

@@ -62,6 +62,12 @@ def test_an_empty_reply_with_no_end_token_trains_nothing_else(load_template):
     assert list_trained(stock, ours.encode_chat(messages)) == [" Yes"]
 
 
+def test_a_long_chat_with_no_tokens_is_labelled_as_a_short_one_is(own):
+    ours, stock = own("transcript")
+    row = ours.encode_chat([user("釜山?"), reply("🦊 Yes")] * 100)
+    assert list_trained(stock, row) == [" 🦊 Yes\n\n"] * 100
+
+
 def test_a_greeting_does_not_train_the_default_system_text(load_template):
     default = (
         "{% if messages and messages[0].role != 'system' %}<|im_start|>system\nHelp.<|im_end|>"
