@@ -164,9 +164,9 @@ class Compiler:
             if "weight" in message:
                 muted |= {at}
         if (
-            conversation.tools
+            conversation.tools is not None
             or conversation.options
-            or conversation.documents
+            or conversation.documents is not None
             or request.as_sampled
         ):
             documents, tools = None, conversation.tools
@@ -216,7 +216,9 @@ class Compiler:
         return Program(layout, self._vocabulary), renderer.texts
 
     def _get_bridges(self, cache: Cache, conversation: Conversation, direct: bool) -> Bridges:
-        key = (conversation.tools is None, _dump_options(conversation), direct)
+        tools, documents = conversation.tools, conversation.documents
+        given = tools is None, tools in ("", "[]"), documents is None, not documents
+        key = (*given, _dump_options(conversation), direct)
         bridges = cache.bridges.setdefault(key, {})
         if len(bridges) > 256 or len(cache.bridges) > 64:
             cache.bridges = {}

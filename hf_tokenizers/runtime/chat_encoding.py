@@ -205,7 +205,9 @@ class ChatEncoder:
 def _classify_reply(conversation: Conversation, at: int) -> tuple[Any, ...]:
     previous, reply = conversation.messages[at - 1], conversation.messages[at]
     text, calls = str(reply.get("content", "")), len(reply.get("tool_calls", ()))
-    return previous["role"], *reply, calls, not text, text == text.strip(), THINK_END in text
+    inline, is_inline, _ = text.replace("<think>", "").partition(THINK_END)
+    thinks = bool(reply.get("reasoning_content", "").strip()), is_inline and bool(inline.strip())
+    return previous["role"], *reply, calls, not text, text == text.strip(), thinks
 
 
 def _cut_at_stop(row: Row) -> Row:

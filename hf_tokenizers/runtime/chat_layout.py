@@ -80,7 +80,7 @@ def lay_out(renderer: Renderer, tokens: Tokens, bridges: Bridges) -> Layout:
             losses = _find_losses(renderer, reader, replies)
     sampled: dict[int, Span] = {}
     if (request.train_on or request.mask) and not renderer.trace.marks_tags:
-        unwritten = {loss.message for loss in losses} - reader.texts.keys()
+        unwritten = {at for field, at in losses if field != "reasoning"} - reader.texts.keys()
         try:
             sampled = reader.find_sampled([at for at in replies if at not in unwritten], bridges)
         except ChatError:
@@ -182,7 +182,7 @@ def _find_losses(renderer: Renderer, reader: Reader, replies: list[int]) -> list
     losses += _find_lost_calls(renderer, habits)
     if _loses_tools(renderer, reader.rendered):
         losses.append(Loss("tools"))
-    return list(dict.fromkeys(losses))
+    return sorted(dict.fromkeys(losses), key=lambda loss: loss.message)
 
 
 def _find_lost_calls(renderer: Renderer, habits: Habits) -> list[Loss]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from datetime import datetime
@@ -113,10 +114,15 @@ class Forms:
     @cached_property
     def result_types(self) -> tuple[type, ...]:
         """The types besides text in which it takes a tool's result."""
-        mapping, items, number = (self._show("tool", v) for v in ({KEY: RESULT}, [RESULT], 4711))
-        written = {dict: mapping, list: items}.items()
-        kinds = [kind for kind, shown in written if RESULT in shown and f"'{RESULT}'" not in shown]
-        return (*kinds, *(int, float) * ("4711" in number))
+        record = {"type": "text", "text": FIRST, KEY: RESULT}  # It must not be taken for a part.
+        items = [record, 4711, True, VALUE]
+        mapping, listed, number = (self._show("tool", each) for each in (record, items, 4711))
+        takes = {
+            dict: RESULT in mapping and f"'{RESULT}'" not in mapping,
+            list: "".join(json.dumps(items).split()) in "".join(listed.split()),
+            **dict.fromkeys((int, float), "4711" in number),
+        }
+        return tuple(kind for kind, is_written in takes.items() if is_written)
 
     @cached_property
     def reply_roles(self) -> tuple[str, ...]:

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from difflib import SequenceMatcher
-from functools import cached_property
 from os.path import commonprefix
 from typing import Any, Literal
 
 from .chat_messages import Conversation, Request, name_message
 from .chat_placeholders import PLACEHOLDER, SHIELD, Trace
+from .chat_shields import Marked
 from .chat_stand_ins import Constants, Dialect, StandIns
 from .plain_text import REASONING_KEYS, ChatError
 
@@ -36,7 +36,7 @@ class Renderer:
         seals_tools: bool = False,
     ) -> None:
         self.dialect, self.conversation, self.request = dialect, conversation, request
-        self.habits = habits = dialect.habits
+        self.habits, self.constants = (habits := dialect.habits), constants
         stand_ins = StandIns(dialect, constants, request, mode)
         self.messages = show_messages(stand_ins, conversation)
         self.variables = {
@@ -148,12 +148,15 @@ class DirectRenderer(Renderer):
             raise _cannot_follow() from None
         if _MARK.sub("", bracketed) == _MARK.sub("", real):
             return bracketed
-        # The template measures or slices its texts. Its tokens must then be the same in both, or
-        # else be ones that no text could have spelled.
+        # The template measures, slices or compares its texts. Its tokens must then be the same as
+        # when no text can begin one.
         ours, theirs = self._token.split(bracketed), self._token.split(real)
         blocks: list[Any] = [("equal", 0, len(ours), 0, len(ours))]
         if ours[1::2] != theirs[1::2]:
-            if self._holds_initial:
+            shielded = super().render(
+                count, prompt, lambda shown: (edit or list)(_drop_placeholders(shown))
+            )
+            if self._token.findall(shielded) != theirs[1::2]:
                 raise _cannot_follow()
             a, b = ([p if at % 2 else "" for at, p in enumerate(each)] for each in (ours, theirs))
             blocks = SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
@@ -167,12 +170,6 @@ class DirectRenderer(Renderer):
             )
         return "".join(_move_placeholders(mine, other) for mine, other in pairs)
 
-    @cached_property
-    def _holds_initial(self) -> bool:
-        return self.dialect.shields.holds_initial(
-            "".join(_list_strings(self.conversation.messages))
-        )
-
 
 def show_messages(stand_ins: StandIns, conversation: Conversation) -> list[dict[str, Any]]:
     shown: list[dict[str, Any]] = []
@@ -184,12 +181,12 @@ def show_messages(stand_ins: StandIns, conversation: Conversation) -> list[dict[
     return shown
 
 
-def _list_strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, (dict, list)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _list_strings(item)
+def _drop_placeholders(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _drop_placeholders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_drop_placeholders, value))
+    return Marked(PLACEHOLDER.sub("", value)) if isinstance(value, str) else value
 
 
 def _move_placeholders(bracketed: str, real: str) -> str:

@@ -31,9 +31,6 @@ class Shields:
         self._unfinished = [e for e in ends if any(t.startswith(e) and t != e for t in reserved)]
         self._stems = set(map(_drop_punctuation, reserved)) if self._unfinished else set()
 
-    def holds_initial(self, text: str) -> bool:
-        return any(initial in text for initial in self.initials)
-
     def cover(self, text: str, allowed: Collection[str] = (), mark: str = SHIELD) -> str:
         """Shield each control string and marker but the `allowed` ones."""
         pieces, start, position = [], 0, 0

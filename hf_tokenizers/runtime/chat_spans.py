@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from functools import cached_property
 from itertools import takewhile
 from os.path import commonprefix
 from typing import Any, NamedTuple
@@ -81,18 +82,27 @@ class Reader:
         """Where the chat leaves a reply's prompt. `before` is the latest message with a text, and
         `gap` runs from the previous reply's end to this one's text."""
         passed, shown = 0 if before is None else self.texts[before].end, self._renderer.messages
-        # Most generation prompts depend on no more than the first and the latest messages.
-        key = self._describe_shape([*shown[: min(at, 1)], *shown[before or 0 : at]])
+        # A generation prompt may depend on the first message, the latest ones, or a switch that
+        # was typed in between, such as /no_think.
+        switches = [shown[each] for each in self._switches[: bisect_left(self._switches, at)][-1:]]
+        key = self._describe_shape([*shown[: min(at, 1)], *switches, *shown[before or 0 : at]])
         key += f"{at}" if self._habits.numbers_turns else ""
-        if key in bridges and (start := self._cross(bridges[key], passed, gap)) is not None:
+        for known in (bridges, self._bridges):
+            if key in known and (start := self._cross(known[key], passed, gap)) is not None:
+                return start
+        bridge = self._bridges[key] = self._render_bridge(at, before)
+        if self._renderer.trace.is_exact and not self._renderer.trace.new_constants:
+            bridges[key] = bridge
+        if (start := self._cross(bridge, passed, gap)) is not None:
             return start
-        if key not in self._bridges:
-            self._bridges[key] = self._render_bridge(at, before)
-            if self._renderer.trace.is_exact and not self._renderer.trace.new_constants:
-                bridges[key] = self._bridges[key]
-        if (start := self._cross(self._bridges[key], passed, gap)) is not None:
-            return start
-        return self._follow(self._bridges[key], passed) if at or at not in self.texts else gap.end
+        return self._follow(bridge, passed) if at or at not in self.texts else gap.end
+
+    @cached_property
+    def _switches(self) -> list[int]:
+        """The questions and instructions that hold something which the template looks for."""
+        shown, constants = self._renderer.messages, self._renderer.constants
+        spoken = (at for at, message in enumerate(shown) if message["role"] in ("user", "system"))
+        return [at for at in spoken if constants.occur_in(_describe(shown[at].get("content")))]
 
     def _describe_shape(self, messages: list[dict[str, Any]]) -> str:
         described = self._renderer.trace.replace_numbers(_describe(messages))
@@ -108,12 +118,10 @@ class Reader:
         if not (tokens := list(self._token.finditer(bridge))):
             return None
         first = ([token for token in tokens if token[0] in self._habits.openers] or tokens)[-1]
-        into_header = shared - passed - first.start()
-        # A reply with reasoning may have another token where the prompt has one to skip it.
-        if into_header > 0 or (
-            not into_header and passed and self._token.match(self.rendered, shared)
-        ):
+        if (into_header := shared - passed - first.start()) > 0:
             return shared
+        if not into_header and passed and self._token.match(self.rendered, shared):
+            return None  # Another token stands where the header would, as before reasoning.
         # The previous turn is written differently once it is history, so look for the header.
         header, start = bridge[first.start() :], max(passed, gap.start - len(first[0]))
         between = self._token.finditer(self.rendered, start, max(start, gap.end))

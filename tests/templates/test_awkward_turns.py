@@ -68,6 +68,54 @@ def test_a_long_chat_with_no_tokens_is_labelled_as_a_short_one_is(own):
     assert list_trained(stock, row) == [" 🦊 Yes\n\n"] * 100
 
 
+@pytest.mark.parametrize("data", ["noon", "", {"ok": True}])
+def test_a_call_whose_only_text_is_old_reasoning(own, data):
+    ours, stock = own("agent")
+    asked = calling(call(name="get_time"), reasoning_content="Ask.")
+    row = ours.encode_chat([TIDE[0], asked, result(data), TIDE[3], *PLAIN[0]], drop="reasoning")
+    called, *answers = list_trained(stock, row)
+    assert called.startswith("<tool_call>") and called.count("<|im_end|>") == 1
+    assert answers == ["Two metres.<|im_end|>", "Seven.<|im_end|>"]
+
+
+def test_a_list_is_not_given_to_a_template_that_would_take_it_for_parts(load_template):
+    parts = "{% for p in m.content %}{{ p if p is string else p.text }}{% endfor %}"
+    ours, stock = load_template(
+        chatml("{% if m.content is string %}{{ m.content }}{% else %}" + parts + "{% endif %}")
+    )
+    ids = ours.build_chatml_ids([*TIDE[:2], result([{"temp": 21}, "a"])])
+    assert '[{"temp": 21}, "a"]' in stock.decode(ids)
+
+
+def test_labels_do_not_depend_on_earlier_chats(load_template):
+    prefill = "{{ 'Action:' if tools }}{{ 'Short:' if ns.short }}"
+    start = "{% set ns = namespace(short=false) %}{{ tools | tojson if tools }}"
+    start += "{{ 'Sources' if documents is not none }}"
+    body = "{% if '/short' in m.content %}{% set ns.short = true %}{% endif %}"
+    body += "{% if m.role == 'assistant' %}" + prefill + "{% endif %}{{ m.content }}"
+    template = chatml(body, start=start).replace(
+        "assistant\n{% endif", f"assistant\n{prefill}{{% endif"
+    )
+    ours, stock = load_template(template)
+    switched = [*PLAIN[0], user("/short"), PLAIN[0][1], *PLAIN[0]]
+    for options in ({"documents": []}, {}, {"tools": []}, {"tools": TOOLS}):
+        row = ours.encode_chat(switched, **options)
+        assert row["input_ids"] == stock.encode(switched, **options)
+        assert list_trained(stock, row) == ["Seven.<|im_end|>"] * 3
+
+
+def test_blank_reasoning_does_not_speak_for_the_reasoning_of_a_long_chat(own):
+    blank, thought = ([user("Hi"), reply("Yes", reasoning_content=text)] for text in ("", "Hm."))
+    assert len(own("agent")[0].encode_turns(blank * 9 + thought * 2)["input_ids"]) == 2
+
+
+def test_a_template_that_compares_whole_messages(load_template):
+    ours, stock = load_template(chatml("{{ '<|last|>' if m == messages[-2] }}{{ m.content }}"))
+    row = ours.encode_chat([user("<b>?"), reply("<|last|>"), user("<b>?"), reply("No")])
+    assert row["input_ids"].count(stock.backend.token_to_id("<|last|>")) == 2
+    assert list_trained(stock, row) == ["<|last|><|im_end|>", "No<|im_end|>"]
+
+
 def test_a_greeting_does_not_train_the_default_system_text(load_template):
     default = (
         "{% if messages and messages[0].role != 'system' %}<|im_start|>system\nHelp.<|im_end|>"
