@@ -47,36 +47,30 @@ def as_batch(conversation: Any) -> tuple[list[Any], bool]:
 def build_batch(
     tokenizer: PreTrainedTokenizerBase, rows: list[Row], output: Output, names: Collection[str]
 ) -> BatchEncoding:
-    """`input_ids`, `attention_mask` and the columns in `names`."""
+    """`input_ids`, `attention_mask` and the columns in `names`: first `labels` or
+    `assistant_masks`, then `message_indices`."""
     batch = BatchEncoding()
     pads = output.padding not in (False, None, "do_not_pad")
     if pads or output.return_tensors is not None:
         batch.data = _pad(tokenizer, rows, output, names, pads)
         return batch.convert_to_tensors(output.return_tensors)
     # Making lists sets off the garbage collector, so all are made while they are still short.
-    ids: list[list[int]] = [[] for _ in rows]
-    columns = {"input_ids": ids, "attention_mask": (ones := [[1] for _ in rows])}
-    columns |= {name: [[_FILLERS.get(name, 0)] for _ in rows] for name in names}
-    for row, row_ids, row_ones in zip(rows, ids, ones, strict=True):
-        row_ids += row.list_ids()
-        row_ones *= len(row_ids)
-    for name, values in (("labels", ids), ("assistant_masks", ones)):
-        if name in names:
-            _copy_trained(rows, values, columns[name])
+    filler = IGNORED if "labels" in names else 0
+    lists: Any = [([], [1], [filler] if names else []) for _ in rows]
+    for row, (ids, ones, marked) in zip(rows, lists, strict=True):
+        ids += row.list_ids()
+        ones *= len(ids)
+        marked *= len(ids)
+        edges, values = iter(row.trained), ids if filler else ones
+        for start in edges:
+            end = next(edges)
+            marked[start:end] = values[start:end]
+    keys = ("input_ids", "attention_mask", *names)
+    columns = {key: [each[at] for each in lists] for at, key in enumerate(keys[:3])}
     if "message_indices" in names:
         columns["message_indices"] = [row.list_message_indices() for row in rows]
     batch.data = columns if output.batched else {name: each[0] for name, each in columns.items()}
     return batch
-
-
-def _copy_trained(rows: list[Row], source: list[list[int]], target: list[list[int]]) -> None:
-    """Each list of `target` holds just its filler. Repeat that, and put in the trained values."""
-    for row, values, kept in zip(rows, source, target, strict=True):
-        kept *= len(values)
-        edges = iter(row.trained)
-        for start in edges:
-            end = next(edges)
-            kept[start:end] = values[start:end]
 
 
 def _pad(

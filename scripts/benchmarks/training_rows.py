@@ -38,9 +38,10 @@ def race_batches(bench: Bench) -> Iterator[Race]:
     def race(work: str, batches: list[list[Chat]], ours: Any) -> Race:
         return Race(work, MASKS, batches, bench.apply_with_masks, ours, _same_ids, bench.apply)
 
-    for size, count in ((500, 2500), (8, 400)):
+    # The first batches also pay for what is done once, such as filling the engine's word cache.
+    for size, count, note in ((500, 2500, ""), (500, 2500, ", later on"), (8, 400, "")):
         batches = _cut(bench.write_chats(count), size)
-        yield race(f"`encode_chat`, batches of {size}", batches, bench.ours.encode_chat)
+        yield race(f"`encode_chat`, batches of {size}{note}", batches, bench.ours.encode_chat)
     batches = _cut(bench.write_chats(500), 250)
     apply = partial(bench.ours.apply_chat_template, return_assistant_tokens_mask=True)
     yield race("`apply_chat_template` with masks, batches of 250", batches, apply)
