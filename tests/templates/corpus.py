@@ -8,6 +8,8 @@ from pathlib import Path
 from tokenizers import AddedToken, Tokenizer
 
 BASE = Path(__file__).parents[1] / "reference" / "velqora" / "tokenizer.json"
+SIMPLE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+SIMPLE += "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 _SPECIAL = "|".join(
     [
         r"""<[|｜][^<>\s'"]{1,40}>""",
