@@ -53,5 +53,6 @@ def match_any(strings: Iterable[str]) -> str:
     """A regex for the longest of `strings`. Numbered tokens come in thousands, so they share one
     branch, which also matches the numbers that are missing from their series."""
     ordered = sorted(strings, key=lambda string: (-len(string), string))
-    branches = (re.sub(r"(?<=\D)\d+(?=\D)", r"\\d+", re.escape(string)) for string in ordered)
+    escaped = re.escape("\ud800".join(ordered))  # All at once, parted by what no token holds.
+    branches = re.sub("(?<=[^\\d\ud800])\\d+(?=[^\\d\ud800])", r"\\d+", escaped).split("\ud800")
     return "|".join(dict.fromkeys(branches)) or "(?!)"

@@ -29,6 +29,7 @@ CACHE_BYTES = 32 << 20
 ENGINES = ("auto", "reference", "fastokens")
 # Starting fastokens takes about as long as the reference engine needs for this much text.
 PAYBACK_CHARACTERS_PER_PIECE = 24
+SENTENCEPIECE_PAYBACK = 100  # There it starts more slowly, and gains less.
 PATIENCE = 4
 PROBE = (
     "",
@@ -192,7 +193,7 @@ def open_text_encoder(
 
     def encode(texts: list[str]) -> list[bytes]:
         # A batch of one does not wake the thread pool. An `Encoding` is large, so keep few alive.
-        step = 1 if sum(map(len, texts)) < 20_000 else 1024
+        step = 1 if len(texts) <= 8 and sum(map(len, texts)) < 20_000 else 1024
         return [
             pack(encoding.ids)
             for start in range(0, len(texts), step)
@@ -201,7 +202,8 @@ def open_text_encoder(
 
     reference = _or_else(encode, _refuse)
     spellings = [token.content for token in added.values()]
-    payback = PAYBACK_CHARACTERS_PER_PIECE * private.get_vocab_size(with_added_tokens=False)
+    per_piece = PAYBACK_CHARACTERS_PER_PIECE if "ByteLevel" in pipeline else SENTENCEPIECE_PAYBACK
+    payback = per_piece * private.get_vocab_size(with_added_tokens=False)
     return TextEncoder(reference, lambda: _start_fastokens(private, reference, spellings), payback)
 
 
