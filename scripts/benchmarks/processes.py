@@ -82,7 +82,8 @@ def time_loading(bench: Bench) -> Iterator[Result | str]:
 def describe_commands(bench: Bench) -> Iterator[str]:
     yield f"`--help`: {min(run(_COMMAND, '--help').time.wall for _ in range(3)):.2f} s"
     with TemporaryDirectory() as scratch:
-        for command, *options in (("build", "--out", Path(scratch, "repo")), ("inspect",)):
+        chats = _write_dataset(Path(scratch, "chat.jsonl"), [bench.writer.write_chat()], 1)
+        for command, *options in (("build", "--out", Path(scratch, "repo")), ("inspect", chats)):
             seconds = run(_COMMAND, command, bench.subject.stock_folder, *options).time.wall
             yield f"{bench.subject.name}, `{command}`: {seconds:.1f} s"
 
