@@ -16,7 +16,7 @@ from ..data.reading import Row, read_row
 from ..data.reading.records import Record
 from ..loading import load
 from ..runtime.chat_messages import dump_tools, read_tools
-from ..runtime.chat_values import as_list
+from ..runtime.chat_values import as_list, as_names
 from ..runtime.plain_text import ChatError
 from ..runtime.tokenization_base import FamilyMixin
 from .blocks import show_blocks
@@ -64,8 +64,8 @@ def inspect_chat(
         max_length=max_length,
         cut_replies=cut_replies,
         split_turns=split_turns,
-        drop=_as_names(drop),
-        allowed_special=_as_names(allowed_special),
+        drop=sorted(as_names(drop)),
+        allowed_special=sorted(as_names(allowed_special)),
         template_options=template_options,
     )
     return _show(tokenizer, row, options)
@@ -115,10 +115,6 @@ def _show(
 
 def _as_entry(row: Row) -> Entry:
     return Entry(Record(Path(), None, None, None), row)
-
-
-def _as_names(names: Iterable[str] | str) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def _as_installed_class(tokenizer: Any) -> Any:

@@ -92,12 +92,12 @@ class Compiler:
 
     def _seals(self, tools: str, request: Request) -> bool:
         """Tools that keep coming are better made part of the shape, and so encoded only once."""
+        if request.allowed_special or not self.habits.only_writes_tools:
+            return False
         if len(self._tool_uses) > MAX_COUNTED_TOOLS:
             self._tool_uses = {}
         uses = self._tool_uses[hash(tools)] = self._tool_uses.get(hash(tools), 0) + 1
-        return (
-            uses < FREQUENT_USES and self.habits.only_writes_tools and not request.allowed_special
-        )
+        return uses < FREQUENT_USES
 
     def _fits(
         self,
@@ -108,9 +108,8 @@ class Compiler:
         cache: Cache,
     ) -> bool:
         """Whether a layout that depends on its texts is right for these."""
-        if layout.is_exact and len({texts[at].strip() for at in layout.compared}) == len(
-            layout.compared
-        ):
+        distinct = {texts[at].strip() for at in layout.compared}
+        if layout.is_exact and len(distinct) == len(layout.compared):
             return True
         if any(loss.field != "reasoning" for loss in layout.losses):
             return False

@@ -17,7 +17,7 @@ from .chat_history import extend
 from .chat_messages import Request, dump_tools, read_conversation
 from .chat_packing import Chat, Row
 from .chat_responses import as_ids
-from .chat_values import as_list
+from .chat_values import as_list, as_names
 from .plain_text import REASONING_KEYS, ChatError
 from .reply_methods import ReplyMixin
 
@@ -47,10 +47,9 @@ def make_request(
     """A `Request` from the keywords that every chat method takes."""
     request = Request(ending, train_on, dump_tools(tools), documents, None, system)
     if drop:
-        request.drop = frozenset([drop] if isinstance(drop, str) else drop)
+        request.drop = as_names(drop)
     if allowed_special:
-        allowed = [allowed_special] if isinstance(allowed_special, str) else allowed_special
-        request.allowed_special = frozenset(allowed)
+        request.allowed_special = as_names(allowed_special)
     if options:  # These two ask for nothing unless they are set.
         unset = {name for name in ("add_thinking", "modality") if not options.get(name)}
         request.options = {name: value for name, value in options.items() if name not in unset}

@@ -35,7 +35,7 @@ class Renderer:
         mode: Literal["hidden", "real", "bracketed"] = "hidden",
         seals_tools: bool = False,
     ) -> None:
-        self.dialect, self.conversation, self.request = dialect, conversation, request
+        self.conversation, self.request = conversation, request
         self.habits, self.constants = (habits := dialect.habits), constants
         stand_ins = StandIns(dialect, constants, request, mode)
         self.messages = show_messages(stand_ins, conversation)

@@ -100,6 +100,11 @@ def as_list(items: Any, what: str = "a conversation") -> list[Any]:
     return list(items)
 
 
+def as_names(names: Iterable[str] | str) -> frozenset[str]:
+    """One name may be given alone, and must not be taken for its letters."""
+    return frozenset([names] if isinstance(names, str) else names)
+
+
 def as_mapping(message: Any) -> Mapping[str, Any]:
     if (values := view_fields(message)) is None:
         kind = type(message).__name__

@@ -13,6 +13,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
+from ...runtime.chat_values import as_names
 from ...runtime.plain_text import ChatError
 from ..reading.columns import RowParser
 from ..reading.files import expand_home
@@ -65,8 +66,8 @@ def encode_dataset(
         text_unit=text_unit,
         train_on=train_on,
         split_turns=split_turns,
-        drop=_list_names(drop),
-        allowed_special=_list_names(allowed_special),
+        drop=sorted(as_names(drop)),
+        allowed_special=sorted(as_names(allowed_special)),
         template_options=dict(sorted((template_options or {}).items())),
         max_length=max_length,
         cut_replies=cut_replies,
@@ -112,10 +113,6 @@ def encode_dataset(
         report.out = str(expand_home(out)) if report.rows_written else None
         report.rejects_file = str(expand_home(out) / REJECTS_FILE) if report.rows_rejected else None
     return report
-
-
-def _list_names(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else sorted(set(names))
 
 
 def _check_workers(workers: int | None, scheduler: str | None) -> None:
