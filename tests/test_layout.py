@@ -38,13 +38,53 @@ def test_the_runtime_needs_transformers_alone():
     assert {name.split(".")[0] for file in files for name in list_imports(file)} <= allowed
 
 
-@pytest.mark.parametrize(
-    "entry", ["chat", "template", "fish", "gemma3", "gpt", "pulpie", "velqora"]
-)
-def test_an_entry_module_imports_every_helper_itself(entry):
-    def list_helpers(module):
-        names = list_imports(Path("runtime", f"{module}.py"))
-        return {name.split(".")[2] for name in names if name.startswith("hf_tokenizers.")}
+# What only a backend of `tokenizers` or fastokens has, or one of its steps or encodings.
+ENGINE_ATTRIBUTES = {
+    *("token_to_id", "id_to_token", "get_added_tokens_decoder", "get_vocab_size", "to_str"),
+    *("encode_batch", "encode_batch_fast", "encode_batch_flat", "encode_special_tokens"),
+    *("normalizer", "normalize_str", "piece_normalizer", "pre_tokenizer", "post_processor"),
+    *("no_truncation", "no_padding", "enable_truncation", "enable_padding", "__getstate__"),
+}
 
-    direct = list_helpers(f"tokenization_{entry}")
-    assert set().union(*map(list_helpers, direct)) <= direct
+
+def list_engine_uses(source):
+    """Imports of an engine, attributes of a backend, and names that only a backend has."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import(names=aliases):
+                modules = [alias.name for alias in aliases]
+            case ast.ImportFrom(module=module, level=0):
+                modules = [module]
+            case ast.Call(func=ast.Name("import_module"), args=[ast.Constant(module), *_]):
+                modules = [module]
+            case ast.Attribute(value=ast.Attribute(attr="backend_tokenizer" | "_tokenizer")):
+                yield node.attr
+                continue
+            case ast.Attribute(attr=name) if name in ENGINE_ATTRIBUTES:
+                yield name
+                continue
+            case _:
+                continue
+        yield from (name for name in modules if name.split(".")[0] in ("tokenizers", "fastokens"))
+
+
+def test_one_file_knows_the_engines():
+    uses = {
+        file.name: {*list_engine_uses(file.read_bytes())} for file in PACKAGE.glob("runtime/*.py")
+    }
+    assert {"tokenizers", "fastokens"} <= uses.pop("engines.py")
+    assert {name: found for name, found in uses.items() if found} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import tokenizers.models as models",
+        "from fastokens import Tokenizer",
+        "import_module('fastokens')",
+        "self.backend_tokenizer.encode(text)",
+        "backend.token_to_id(token)",
+    ],
+)
+def test_a_use_of_an_engine_is_found(source):
+    assert list(list_engine_uses(source))

@@ -10,7 +10,7 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-from ..runtime.text_encoder import describe
+from ..runtime.engines import describe
 from .assemble import Assembly, describe_pipeline, write_code_and_load, write_configs
 from .families import ADOPTED
 from .source_vocabulary import SourceVocabulary, read_bare_sentencepiece, read_tokenizer_json

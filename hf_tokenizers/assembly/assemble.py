@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase
 
+from ..runtime.tokenization_base import write_files
 from ..runtime.tokenization_gpt import MODEL_FILE
 from .families import Family
 from .ordinary_chats import ORDINARY_PROMPTS
@@ -89,8 +90,7 @@ def write_code_and_load(
     is_fast = (folder / TOKENIZER_JSON).is_file()
     tokenizer_class = family.tokenizer_class if is_fast else family.slow_class
     keys, code = tokenizer_class.describe_code(is_fast)
-    for file in code:  # Git may have given the installed files Windows' line ends.
-        (folder / file.name).write_bytes(file.read_bytes().replace(b"\r\n", b"\n"))
+    write_files(folder, code)
     config |= keys | {
         "tokenizer_family": family.name,
         "model_input_names": ["input_ids", "attention_mask"],

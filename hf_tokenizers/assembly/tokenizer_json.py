@@ -6,8 +6,8 @@ from typing import Any
 from tokenizers import Tokenizer, processors
 
 from ..runtime.chat_format import ChatFormat
+from ..runtime.engines import describe, without_mark_steps
 from ..runtime.plain_text import CUT, ESCAPE
-from ..runtime.text_encoder import describe, without_mark_steps
 from .families import Family
 
 

@@ -14,6 +14,7 @@ from ..assembly.tokenizer_files import (
     read_json,
     read_templates,
 )
+from ..runtime.repo_code import without_listing
 from ..runtime.tokenization_chat import template_digest
 from .id_changes import digest_pieces
 
@@ -22,7 +23,7 @@ RECORD_VERSION = 1
 CARD = "README.md"
 LICENCE_PATTERNS = ("LICEN[CS]E*", "NOTICE*")
 _RUNTIME = Path(runtime.__file__).parent
-# The SHA-256 of each file that an earlier release copied into repos. Add a release when it is made.
+# The SHA-256 of each file in runtime/ at each earlier release. Add a release when it is made.
 _RELEASES = read_json(Path(__file__).with_name("released_code.json")).values()
 CODE_NAMES = frozenset(file.name for file in _RUNTIME.glob("[!_]*.py")).union(*_RELEASES)
 
@@ -76,9 +77,10 @@ def has_other_pieces(folder: Path) -> bool:
 
 def is_released_code(file: Path) -> bool:
     """Whether `file` is this package's, now or at an earlier release. No record is trusted."""
-    installed = _RUNTIME / file.name
     known = [release.get(file.name) for release in _RELEASES]
-    return _digest(file) in (*known, installed.is_file() and _digest(installed))
+    if (installed := _RUNTIME / file.name).is_file():
+        known.append(_digest(installed))
+    return sha256(without_listing(_read(file))).hexdigest() in known
 
 
 def read_edited_settings(folder: Path) -> dict[str, Any]:
@@ -104,4 +106,8 @@ def _get_table(record: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _digest(file: Path) -> str:
-    return sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()  # Git may change them.
+    return sha256(_read(file)).hexdigest()
+
+
+def _read(file: Path) -> bytes:
+    return file.read_bytes().replace(b"\r\n", b"\n")  # Git may change the line ends.

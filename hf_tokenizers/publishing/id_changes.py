@@ -23,7 +23,7 @@ from ..assembly.tokenizer_files import (
     read_file,
     read_json,
 )
-from ..runtime.text_encoder import without_mark_steps
+from ..runtime.engines import without_mark_steps
 
 # The other files from which a vocabulary's ids are read.
 PLAIN_VOCABULARY_FILES = ("vocab.json", "merges.txt", "vocab.txt")

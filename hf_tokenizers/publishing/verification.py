@@ -33,7 +33,7 @@ from .repo_files import REFERENCES, list_code, list_foreign_code, list_tokenizer
 from .samples import Case, chat, list_awkward_cases, list_template_cases
 
 RANDOM_CASES = 200
-_TRACER = "chat_compiler.py"  # The code of 0.1.0 has none.
+_UNTRACED_BUILDER = "chat_segments.py"  # Only the code of 0.1.0 has it, which reads no template.
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,8 @@ def _describe_job(folder: Path, random_cases: int) -> dict[str, Any]:
     if not references and (folder / BUILD_RECORD).exists():
         raise ValueError(f"{REFERENCES} is missing or empty; build the repo again")
     tokens = [token["content"] for token in added.values()]
-    traces = _TRACER in list_code(folder)
+    has_chats = bool(chat_format) or family is ADOPTED
+    traces = has_chats and _UNTRACED_BUILDER not in list_code(folder)
     # A template that was assigned by hand takes the place of a built-in format.
     is_replaced = bool(traces and chat_format and list_foreign_templates(folder))
     if follows_template := family is ADOPTED or is_replaced:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
-from tokenizers import Tokenizer
 from transformers import AddedToken, PreTrainedTokenizerFast
-from transformers.dynamic_module_utils import get_relative_import_files
 
+from .engines import Pipeline, clear_call_settings, open_pipeline
 from .plain_text import CUT, ESCAPE
-from .text_encoder import describe, open_mark_reader
+from .repo_code import collect_code
 from .vocabulary import Vocabulary, open_vocabulary
 
 if TYPE_CHECKING:
@@ -39,6 +37,8 @@ class Reserved(NamedTuple):
 
 
 class FamilyMixin(Host):
+    """The base of every tokenizer class here, slow or fast."""
+
     family: ClassVar[str]
     default_special_tokens: ClassVar[dict[str, str]] = {}
     model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
@@ -55,7 +55,9 @@ class FamilyMixin(Host):
         super().__init__(*args, **kwargs)
         self._is_loaded = True
         for name, token in (self.default_special_tokens | borrowed).items():
-            if name not in kwargs and (name in borrowed or self._find_token(token) is not None):
+            if name in kwargs:
+                continue
+            if name in borrowed or self._find_token(token) is not None:
                 setattr(self, name, token)
 
     @property
@@ -83,6 +85,7 @@ class FamilyMixin(Host):
         return Reserved(self._list_special(), {})
 
     def _require_tokens(self, tokens: Iterable[str]) -> dict[str, int]:
+        """The id of each token, or an error for one that the vocabulary lacks."""
         ids = {}
         for token in tokens:
             if (token_id := self._find_token(token)) is None:
@@ -96,7 +99,8 @@ class FamilyMixin(Host):
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
         if self._is_loaded:
             control, markers = self._list_reserved()
-            added, reserved = self.added_tokens_decoder, control | markers
+            reserved = control | markers
+            added = self.added_tokens_decoder
             new_tokens = [  # Adding a control token again would make it an ordinary one.
                 added.get(reserved.get(str(token))) or self._prepare_token(token, special_tokens)
                 for token in new_tokens
@@ -107,7 +111,9 @@ class FamilyMixin(Host):
 
     def _prepare_token(self, token: Any, special: bool) -> Any:
         """The escape mark works only on tokens that are matched before normalising."""
-        flags = {"content": token} if isinstance(token, str) else token.__getstate__()
+        flags: dict[str, Any] = {"content": token}
+        if not isinstance(token, str):
+            flags = _describe_token(token)
         special = special or bool(flags.get("special"))
         if special and self._is_ordinary(flags["content"]):
             raise ValueError(
@@ -119,18 +125,25 @@ class FamilyMixin(Host):
         return token
 
     def _is_ordinary(self, text: str) -> bool:
-        token_id = None if text in self.added_tokens_encoder else self._find_token(text)
-        return len(text) == 1 or (token_id is not None and self.vocabulary.spells(text, token_id))
+        """Whether plain text is encoded as this piece, so that it cannot be kept from it."""
+        if len(text) == 1:
+            return True
+        if text in self.added_tokens_encoder:
+            return False
+        token_id = self._find_token(text)
+        return token_id is not None and self.vocabulary.spells(text, token_id)
 
     def _matches_as_written(self, token: str) -> bool:
+        """Whether a token that is not special must still be matched before normalising."""
         return False
 
     def describe_added_tokens(self) -> dict[str, Any]:
+        """The config's `added_tokens_decoder`."""
         added = sorted(self.added_tokens_decoder.items())
-        return {str(i): {flag: getattr(token, flag) for flag in _FLAGS} for i, token in added}
+        return {str(token_id): _describe_token(token) for token_id, token in added}
 
     @classmethod
-    def describe_code(cls, has_tokenizer_json: bool) -> tuple[dict[str, Any], list[Path]]:
+    def describe_code(cls, has_tokenizer_json: bool) -> tuple[dict[str, Any], dict[str, bytes]]:
         """The config keys and the files that make a repo load as this class, and as a plain fast
         tokenizer where its code is not trusted."""
         published: Any = next(
@@ -144,13 +157,14 @@ class FamilyMixin(Host):
             "tokenizer_class": "PreTrainedTokenizerFast" if has_tokenizer_json else slots[0],
             "auto_map": {"AutoTokenizer": [f"{entry.stem}.{name}" for name in slots]},
         }
-        return keys, sorted({entry, *map(Path, get_relative_import_files(entry))})
+        return keys, collect_code(entry)
 
     @classmethod
     def _name_auto_classes(cls, has_tokenizer_json: bool) -> list[str]:
         return [cls.__name__, cls.__name__]  # transformers 4 fails on an empty slot.
 
     def _is_generated(self, template: Any) -> bool:
+        """Whether this is the template that was written from a built-in format, unedited."""
         return False
 
     def _save_pretrained(
@@ -159,9 +173,15 @@ class FamilyMixin(Host):
         # This hook runs after the config is written and before anything is uploaded.
         saved = super()._save_pretrained(save_directory, file_names, *args, **kwargs)
         config_file = Path(file_names[0])
-        config = json.loads(config_file.read_bytes())
         keys, code = self.describe_code(any(name.endswith("tokenizer.json") for name in saved))
-        config = {key: value for key, value in config.items() if key not in _UNPORTABLE} | keys
+        config = self._make_portable(json.loads(config_file.read_bytes()) | keys)
+        config_file.write_bytes(f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode())
+        kept = [name for name in saved if Path(name).exists()]
+        return (*kept, *write_files(save_directory, code))
+
+    def _make_portable(self, config: dict[str, Any]) -> dict[str, Any]:
+        """A saved config in the form that transformers 4 and 5, JavaScript and llama.cpp read."""
+        config = {key: value for key, value in config.items() if key not in _UNPORTABLE}
         if isinstance(config.get("extra_special_tokens"), list):
             config["additional_special_tokens"] = config.pop("extra_special_tokens")
         if named := config.pop("model_specific_special_tokens", None):
@@ -174,24 +194,25 @@ class FamilyMixin(Host):
             if isinstance(token, str) and token not in special:
                 config.pop(name, None)
                 config.setdefault("borrowed_pieces", {})[name] = token
+        # llama.cpp adds a BOS unless this key says no, and transformers 5 drops the key.
         if self.chat_format and self.bos_token_id not in self.encode(""):
-            config["add_bos_token"] = (
-                False  # Otherwise llama.cpp adds one to SentencePiece prompts.
-            )
+            config["add_bos_token"] = False
         if self.is_fast and not self.num_special_tokens_to_add():
-            config["add_bos_token"] = False  # transformers 5 drops it, and llama.cpp then adds one.
+            config["add_bos_token"] = False
         config["model_input_names"] = self.model_input_names
         config["added_tokens_decoder"] = self.describe_added_tokens()
-        config_file.write_bytes(f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode())
-        copies = [str(shutil.copyfile(file, Path(save_directory, file.name))) for file in code]
-        return (*(name for name in saved if Path(name).exists()), *copies)
+        return config
 
 
 class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
+    """A family's tokenizer on a `tokenizer.json`."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Held in memory, so that a save is whole even after the source folder is gone.
+        self._sentencepiece = None
         file = Path(kwargs.get("vocab_file") or "")
-        self._sentencepiece = file.read_bytes() if file.name == SENTENCEPIECE_FILE else None
+        if file.name == SENTENCEPIECE_FILE:
+            self._sentencepiece = file.read_bytes()
         super().__init__(*args, **kwargs)
 
     @classmethod
@@ -200,18 +221,20 @@ class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
         return super().convert_to_native_format(trust_remote_code=True, **kwargs)
 
     def _find_token(self, token: str) -> int | None:
-        return self.backend_tokenizer.token_to_id(token)
+        """A token's id, or None where transformers would give that of the unknown token."""
+        token_id = self.convert_tokens_to_ids(token)
+        if token_id is not None and token_id == self.unk_token_id and token != self.unk_token:
+            return None
+        return token_id
 
-    def _get_pipeline(self) -> Tokenizer:
-        """The backend, or a copy where a server has swapped it for another engine's stand-in."""
-        backend = self.backend_tokenizer
-        return backend if isinstance(backend, Tokenizer) else Tokenizer.from_str(backend.to_str())
+    def _get_pipeline(self) -> Pipeline:
+        return open_pipeline(self.backend_tokenizer)
 
     def _open_vocabulary(self, control: dict[str, int], markers: dict[str, int]) -> Vocabulary:
         return open_vocabulary(self._get_pipeline(), control, markers)
 
     def _reads_marks(self) -> bool:
-        return ESCAPE in json.dumps(describe(self._get_pipeline().normalizer), ensure_ascii=False)
+        return self._get_pipeline().reads_marks
 
     def _encode_plus(self, *args: Any, **kwargs: Any) -> Any:
         return super(FastBackend, self._reading_marks(args, kwargs))._encode_plus(*args, **kwargs)
@@ -226,13 +249,13 @@ class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
         backend stays the vendor's, so that it is saved unchanged."""
         if not _holds_mark([*args, *kwargs.values()]):
             return self
-        compiled, escaped = self.vocabulary.compiled, self._list_escaped()
-        if self._is_generated(self.chat_template) and len(escaped) == len(
-            self.vocabulary.packed_tokens
-        ):
-            return self
+        escaped = self._list_escaped()
+        escapes_own_tokens = len(escaped) == len(self.vocabulary.packed_tokens)
+        if escapes_own_tokens and self._is_generated(self.chat_template):
+            return self  # The build has given a built-in format's backend those steps.
+        compiled = self.vocabulary.compiled
         if escaped not in compiled:
-            compiled[escaped] = open_mark_reader(self._get_pipeline(), escaped)
+            compiled[escaped] = self._get_pipeline().open_mark_reader(escaped)
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self), _tokenizer=compiled[escaped])
         _VOCABULARIES[twin] = self.vocabulary
@@ -242,17 +265,33 @@ class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
         self, save_directory: Any, file_names: tuple[str, ...], *args: Any, **kwargs: Any
     ) -> tuple[str, ...]:
         # The last call's settings stick to the backend, and would be saved as the file's own.
-        self.backend_tokenizer.no_truncation()
-        self.backend_tokenizer.no_padding()
+        clear_call_settings(self.backend_tokenizer)
         if self._sentencepiece:
-            prefix = kwargs.get("filename_prefix")
-            file = Path(save_directory, f"{prefix}-" * bool(prefix) + SENTENCEPIECE_FILE)
-            file.write_bytes(self._sentencepiece)
-            file_names += (str(file),)
+            files = {SENTENCEPIECE_FILE: self._sentencepiece}
+            file_names += write_files(save_directory, files, kwargs.get("filename_prefix"))
         return super()._save_pretrained(save_directory, file_names, *args, **kwargs)
 
 
+def write_files(
+    folder: str | Path, files: Mapping[str, bytes], prefix: str | None = None
+) -> tuple[str, ...]:
+    """Write each file, with transformers' `filename_prefix` before its name. Returns the paths."""
+    paths = []
+    for name, content in files.items():
+        if prefix:
+            name = f"{prefix}-{name}"
+        path = Path(folder, name)
+        path.write_bytes(content)
+        paths.append(str(path))
+    return tuple(paths)
+
+
+def _describe_token(token: AddedToken) -> dict[str, Any]:
+    return {flag: getattr(token, flag) for flag in _FLAGS}
+
+
 def _holds_mark(value: Any) -> bool:
+    """Whether an argument of `encode`, a text or a batch of them, holds ESCAPE or CUT."""
     if isinstance(value, str):
         return ESCAPE[0] in value and (ESCAPE in value or CUT in value)
     return isinstance(value, (list, tuple)) and any(map(_holds_mark, value))

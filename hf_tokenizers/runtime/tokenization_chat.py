@@ -9,39 +9,17 @@ from typing import Any, ClassVar
 
 from transformers import PreTrainedTokenizerBase
 
-# transformers 4 copies only the files that this one imports itself.
-from .chat_batches import Output  # noqa: F401
-from .chat_compiler import Cache  # noqa: F401
 from .chat_encoding import ChatEncoder
 from .chat_format import ChatFormat
 from .chat_frames import Habits
-from .chat_history import TurnFinder  # noqa: F401
-from .chat_layout import Part  # noqa: F401
 from .chat_messages import Message
 from .chat_methods import ChatMixin
 from .chat_packing import Chat
-from .chat_placeholders import Edit  # noqa: F401
 from .chat_probes import ContentForms
-from .chat_rendering import Renderer  # noqa: F401
-from .chat_responses import for_each_row  # noqa: F401
 from .chat_sandbox import compile_template
-from .chat_shields import Marked  # noqa: F401
-from .chat_spans import Span  # noqa: F401
-from .chat_stand_ins import Origin  # noqa: F401
-from .chat_truncation import check_max_length  # noqa: F401
-from .chat_values import as_list  # noqa: F401
 from .format_publishing import PublishedWriter
 from .format_template import TemplateWriter
-from .plain_text import ChatError  # noqa: F401
-from .reply_calls import CallReader  # noqa: F401
-from .reply_format import ReplyFormat  # noqa: F401
-from .reply_methods import ReplyMixin  # noqa: F401
-from .reply_parser import ReplyParser  # noqa: F401
-from .reply_text import ReplyText  # noqa: F401
-from .template_host import TemplateMixin  # noqa: F401
-from .text_encoder import pack  # noqa: F401
 from .tokenization_base import FastBackend
-from .vocabulary import piece_bytes  # noqa: F401
 
 
 @lru_cache(maxsize=32)
@@ -68,6 +46,8 @@ _probe_format = lru_cache(maxsize=16)(FormatHabits)
 
 
 class FormatMixin(ChatMixin):
+    """Keeps a `ChatFormat` in the config, and the template that is written from it up to date."""
+
     default_format: ClassVar[ChatFormat | None] = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -91,6 +71,7 @@ class FormatMixin(ChatMixin):
 
     @property
     def chat_format(self) -> ChatFormat:
+        """The built-in format, with the tokens of this vocabulary."""
         return self._chat_format
 
     def generate_chat_template(self) -> str:
@@ -116,6 +97,7 @@ class FormatMixin(ChatMixin):
         return isinstance(template, str) and template_digest(template) == digest
 
     def _follows_format(self, template: Any) -> bool:
+        """Whether chats follow the format. A template that someone assigned takes its place."""
         return template is None or self._is_generated(template)
 
     def _probe_templates(self, template: Any) -> dict[str, Habits]:
@@ -158,6 +140,7 @@ class FormatMixin(ChatMixin):
         }
 
     def _adapt_format(self, chat_format: ChatFormat) -> ChatFormat:
+        """For a family whose tokens are known only once the vocabulary is loaded."""
         return chat_format
 
     @property
@@ -165,8 +148,10 @@ class FormatMixin(ChatMixin):
         return self._chat_format.strip_response
 
     def _name_stop_tokens(self) -> list[str]:
-        own = [] if self._follows_format(self.chat_template) else super()._name_stop_tokens()
-        return [*own, *self._chat_format.all_stop_tokens]
+        stops = list(self._chat_format.all_stop_tokens)
+        if self._follows_format(self.chat_template):
+            return stops
+        return [*super()._name_stop_tokens(), *stops]
 
     def _name_control_tokens(self) -> tuple[str, ...]:
         return self._chat_format.named_tokens

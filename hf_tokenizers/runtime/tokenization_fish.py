@@ -9,36 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-# transformers 4 copies only the files that this one imports itself.
-from .chat_batches import Output  # noqa: F401
-from .chat_compiler import Cache  # noqa: F401
-from .chat_encoding import for_each_chat  # noqa: F401
 from .chat_format import ChatFormat
-from .chat_frames import Habits  # noqa: F401
-from .chat_history import TurnFinder  # noqa: F401
-from .chat_layout import Part  # noqa: F401
 from .chat_messages import name_message
 from .chat_methods import make_request
 from .chat_packing import Chat, join_rows
-from .chat_placeholders import Edit  # noqa: F401
-from .chat_probes import ContentForms  # noqa: F401
-from .chat_rendering import Renderer  # noqa: F401
-from .chat_responses import for_each_row  # noqa: F401
-from .chat_sandbox import restore_marks  # noqa: F401
-from .chat_shields import Marked  # noqa: F401
-from .chat_spans import Span  # noqa: F401
-from .chat_stand_ins import Origin  # noqa: F401
-from .chat_truncation import check_max_length  # noqa: F401
-from .chat_values import as_list  # noqa: F401
-from .format_publishing import PublishedWriter  # noqa: F401
-from .format_template import quote  # noqa: F401
 from .plain_text import ChatError
-from .reply_calls import CallReader  # noqa: F401
-from .reply_format import ReplyFormat  # noqa: F401
-from .reply_methods import ReplyMixin  # noqa: F401
-from .reply_parser import ReplyParser  # noqa: F401
-from .reply_text import ReplyText  # noqa: F401
-from .template_host import TemplateMixin  # noqa: F401
 from .text_encoder import unpack
 from .tokenization_base import FastBackend
 from .tokenization_chat import FormatMixin
@@ -50,6 +25,8 @@ PHONEME_TOKENS = ("<|phoneme_start|>", "<|phoneme_end|>")
 
 
 class FishTokenizerFast(FormatMixin, FastBackend):
+    """Each code of the first codebook has a token. The other codebooks travel in a matrix."""
+
     family = "fish"
     default_format = ChatFormat(
         turn_start="<|im_start|>",
@@ -108,7 +85,9 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         [3, 5]
         """
         codes = _as_integers(codes)
-        return unpack(self._encode_codes(codes[None] if codes.ndim == 1 else codes))
+        if codes.ndim == 1:
+            codes = codes[None]
+        return unpack(self._encode_codes(codes))
 
     def convert_ids_to_codes(self, token_ids: Any) -> list[int]:
         """The codes that audio ids stand for. Any other id is an error, not a wrong code.
@@ -131,19 +110,17 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         >>> tokenizer.build_speech_messages("Hi")[0]
         {'role': 'system', 'content': 'convert the provided text to speech'}
         """
-        transcripts, voices = [], []
+        transcripts = []
+        voices = []
         for number, reference in enumerate(references):
-            if isinstance(reference, Mapping):
-                reference = reference.get("text"), reference.get("codes")
             try:
-                is_pair = isinstance(reference, (list, tuple)) and len(reference) == 2
-                if not (is_pair and isinstance(reference[0], str)):
-                    raise ChatError("it must be a transcript and its codes")
-                voices.append(self._check_codes(reference[1], whole=True))
+                transcript, codes = _read_reference(reference)
+                voices.append(self._check_codes(codes, whole=True))
             except ChatError as error:
                 raise error.at(f"reference {number + 1}") from None
-            tagged = re.search(r"<\|speaker:\d+\|>", reference[0])
-            transcripts.append(reference[0] if tagged else f"<|speaker:{number}|>{reference[0]}")
+            if not re.search(r"<\|speaker:\d+\|>", transcript):
+                transcript = f"<|speaker:{number}|>{transcript}"
+            transcripts.append(transcript)
         system: Any = SPEAK
         if voices:
             opening = f"{SPEAK} reference to the following:\n\nText:\n"
@@ -177,7 +154,8 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         ids, id_labels, _ = join_rows([row])
         audio = self._is_audio(ids)
         matrix = np.zeros((self.num_codebooks + 1, len(ids)), np.int64)
-        matrix[0], matrix[1:, audio] = ids, self.collect_codes(row.chat)
+        matrix[0] = ids
+        matrix[1:, audio] = self.collect_codes(row.chat)
         if not return_labels:
             return matrix
         labels = np.where((id_labels != IGNORED) & audio, matrix, IGNORED)
@@ -222,11 +200,16 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         return (ids >= self.semantic_begin_id) & (ids <= self.semantic_end_id)
 
     def _check_codes(self, codes: Any, whole: bool = False) -> Any:
-        codes, rows = _as_integers(codes), self.num_codebooks
-        if codes.ndim != 2 or not (rows if whole else 1) <= len(codes) <= rows:
+        """The codes as an array: of every codebook if `whole`, and otherwise of the first few."""
+        codes = _as_integers(codes)
+        rows = self.num_codebooks
+        fewest = rows if whole else 1
+        if codes.ndim != 2 or not fewest <= len(codes) <= rows:
             raise ChatError(f"codes must have shape ({rows}, n), not {codes.shape}", "bad codes")
         sizes = np.array([self.semantic_count] + [self.codebook_size] * (len(codes) - 1))
-        for row, column in np.argwhere((codes < 0) | (codes >= sizes[:, None]))[:1]:
+        outside = np.argwhere((codes < 0) | (codes >= sizes[:, None]))
+        if len(outside):
+            row, column = outside[0]
             raise ChatError(
                 f"code {codes[row, column]} at codebook {row}, frame {column} is outside "
                 f"0 to {sizes[row] - 1}",
@@ -252,9 +235,22 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         return (*super()._name_control_tokens(), *self._name_semantic_tokens())
 
 
+def _read_reference(reference: Any) -> tuple[str, Any]:
+    """A transcript and its codes, from a pair or from a dict with `text` and `codes`."""
+    if isinstance(reference, Mapping):
+        reference = reference.get("text"), reference.get("codes")
+    is_pair = isinstance(reference, (list, tuple)) and len(reference) == 2
+    if not (is_pair and isinstance(reference[0], str)):
+        raise ChatError("it must be a transcript and its codes")
+    return reference[0], reference[1]
+
+
 def _as_integers(values: Any) -> Any:
+    """An int64 array, from lists, an array or a tensor on any device."""
+    if hasattr(values, "cpu"):
+        values = values.cpu()
     try:
-        array = np.asarray(values.cpu() if hasattr(values, "cpu") else values)
+        array = np.asarray(values)
     except ValueError:
         raise ChatError("the rows of codes differ in length", "bad codes") from None
     if array.size and array.dtype.kind not in "iu":

@@ -9,41 +9,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tokenizers import Tokenizer
 from transformers import AddedToken, PreTrainedTokenizer
 
-# transformers 4 copies only the files that this one imports itself.
-from .chat_batches import Output  # noqa: F401
-from .chat_compiler import Cache  # noqa: F401
-from .chat_encoding import for_each_chat  # noqa: F401
 from .chat_format import ChatFormat
-from .chat_frames import Habits  # noqa: F401
-from .chat_history import TurnFinder  # noqa: F401
-from .chat_layout import Part  # noqa: F401
-from .chat_messages import Function  # noqa: F401
-from .chat_methods import make_request  # noqa: F401
-from .chat_packing import Call  # noqa: F401
-from .chat_placeholders import Edit  # noqa: F401
-from .chat_probes import ContentForms  # noqa: F401
-from .chat_rendering import Renderer  # noqa: F401
-from .chat_responses import for_each_row  # noqa: F401
-from .chat_sandbox import restore_marks  # noqa: F401
-from .chat_shields import Marked  # noqa: F401
-from .chat_spans import Span  # noqa: F401
-from .chat_stand_ins import Origin  # noqa: F401
-from .chat_truncation import check_max_length  # noqa: F401
-from .chat_values import as_list  # noqa: F401
-from .format_publishing import PublishedWriter  # noqa: F401
-from .format_template import quote  # noqa: F401
+from .engines import add_tokens_to_file
 from .plain_text import ESCAPE
-from .reply_calls import CallReader  # noqa: F401
-from .reply_format import ReplyFormat  # noqa: F401
-from .reply_methods import ReplyMixin  # noqa: F401
-from .reply_parser import ReplyParser  # noqa: F401
-from .reply_text import ReplyText  # noqa: F401
-from .template_host import TemplateMixin  # noqa: F401
 from .text_encoder import TextEncoder, pack
-from .tokenization_base import SENTENCEPIECE_FILE, FastBackend
+from .tokenization_base import SENTENCEPIECE_FILE, FastBackend, write_files
 from .tokenization_chat import FormatMixin
 from .vocabulary import TokenBytes, Vocabulary, piece_bytes
 
@@ -64,6 +36,8 @@ def open_model(model: bytes, control_pieces: Collection[str] = ()) -> Any:
 
 
 class GPTMixin(FormatMixin):
+    """What the slow and the fast class share. The two turn tokens are given by their ids."""
+
     family = "gpt"
     vocab_files_names = VOCAB_FILES
     default_format = ChatFormat(
@@ -84,15 +58,18 @@ class GPTMixin(FormatMixin):
     def __init__(
         self, vocab_file: Any = None, im_start_id: int = 3, im_end_id: int = 4, **kwargs: Any
     ) -> None:
-        self.im_start_id, self.im_end_id = im_start_id, im_end_id
+        self.im_start_id = im_start_id
+        self.im_end_id = im_end_id
         # Held in memory, so that a save is whole even after the source folder is gone.
-        names = (MODEL_FILE, SENTENCEPIECE_FILE)
-        self._files = dict.fromkeys(names, Path(vocab_file).read_bytes()) if vocab_file else {}
+        self._files: dict[str, bytes] = {}
+        if vocab_file:
+            model = Path(vocab_file).read_bytes()
+            self._files = {MODEL_FILE: model, SENTENCEPIECE_FILE: model}
         self._read_files(kwargs)
         super().__init__(im_start_id=im_start_id, im_end_id=im_end_id, **kwargs)
 
     def _read_files(self, kwargs: dict[str, Any]) -> None:
-        pass
+        """Take what the class needs from the files, before transformers' own `__init__`."""
 
     def _describe_pipeline(self) -> dict[str, Any]:
         drops_spaces = self._normalize("a  a") == self._normalize("a a")
@@ -114,20 +91,21 @@ class GPTMixin(FormatMixin):
     def _name_auto_classes(cls, has_tokenizer_json: bool) -> list[str]:
         if cls.__module__ != __name__:
             return super()._name_auto_classes(has_tokenizer_json)
-        return ["GPTTokenizer", "GPTTokenizerFast" if has_tokenizer_json else "GPTTokenizer"]
+        if has_tokenizer_json:
+            return ["GPTTokenizer", "GPTTokenizerFast"]
+        return ["GPTTokenizer", "GPTTokenizer"]
 
     def save_vocabulary(
         self, save_directory: Any, filename_prefix: str | None = None
     ) -> tuple[str, ...]:
-        prefix = f"{filename_prefix}-" if filename_prefix else ""
-        for name, content in self._files.items():
-            Path(save_directory, prefix + name).write_bytes(content)
-        return tuple(str(Path(save_directory, prefix + name)) for name in self._files)
+        return write_files(save_directory, self._files, filename_prefix)
 
 
 class GPTTokenizerFast(GPTMixin, FastBackend):
+    """Runs the model's exact conversion to a `tokenizer.json`."""
+
     def _normalize(self, text: str) -> str:
-        return self._get_pipeline().normalizer.normalize_str(text)
+        return self._get_pipeline().normalize(text)
 
     def _save_pretrained(
         self, save_directory: Any, file_names: tuple[str, ...], *args: Any, **kwargs: Any
@@ -137,6 +115,8 @@ class GPTTokenizerFast(GPTMixin, FastBackend):
 
 
 class GPTTokenizer(GPTMixin, PreTrainedTokenizer):
+    """Runs the model on sentencepiece itself."""
+
     def _read_files(self, kwargs: dict[str, Any]) -> None:
         if MODEL_FILE not in self._files:
             raise ValueError(f"GPTTokenizer needs vocab_file, the path of a {MODEL_FILE}")
@@ -172,9 +152,9 @@ class GPTTokenizer(GPTMixin, PreTrainedTokenizer):
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
         count = super()._add_tokens(new_tokens, special_tokens)
         if self._is_loaded and "tokenizer.json" in self._files:  # A save must hold them there too.
-            converted = Tokenizer.from_buffer(self._files["tokenizer.json"])
-            converted.add_tokens([token for _, token in sorted(self.added_tokens_decoder.items())])
-            self._files = {**self._files, "tokenizer.json": converted.to_str().encode()}
+            tokens = [token for _, token in sorted(self.added_tokens_decoder.items())]
+            converted = add_tokens_to_file(self._files["tokenizer.json"], tokens)
+            self._files = {**self._files, "tokenizer.json": converted}
         return count
 
     def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
@@ -188,7 +168,9 @@ class GPTTokenizer(GPTMixin, PreTrainedTokenizer):
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         text = b"".join(map(piece_bytes, tokens)).decode(errors="replace")
-        return text.removeprefix(" ") if self.sp_model.normalize("a") == "\u2581a" else text
+        if self.sp_model.normalize("a") == "\u2581a":  # The model puts a space before each text.
+            return text.removeprefix(" ")
+        return text
 
     def _decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> str:
         kwargs["spaces_between_special_tokens"] = False  # As the fast class does.
@@ -196,7 +178,9 @@ class GPTTokenizer(GPTMixin, PreTrainedTokenizer):
 
     def _find_token(self, token: str) -> int | None:
         token_id = self._convert_token_to_id_with_added_voc(token)
-        return token_id if self.convert_ids_to_tokens(token_id) == token else None
+        if self.convert_ids_to_tokens(token_id) != token:
+            return None
+        return token_id
 
     def _open_vocabulary(self, control: dict[str, int], markers: dict[str, int]) -> Vocabulary:
         reserved = control | markers
@@ -211,8 +195,18 @@ class GPTTokenizer(GPTMixin, PreTrainedTokenizer):
         def encode(text: str) -> bytes:
             if not added:
                 return pack(model.encode(text))
-            parts = enumerate(re.split(f"({spellings})", text))
-            return b"".join(pack([added[p]] if at % 2 else model.encode(p)) for at, p in parts)
+            ids: list[int] = []
+            for part in re.split(f"({spellings})", text):
+                if part in added:
+                    ids.append(added[part])
+                else:
+                    ids += model.encode(part)
+            return pack(ids)
 
-        table = TokenBytes(lambda i: piece_bytes(pieces[i]) if i in pieces else None)
-        return Vocabulary(control, markers, TextEncoder(lambda t: list(map(encode, t))), table)
+        def look_up(token_id: int) -> bytes | None:
+            if token_id not in pieces:
+                return None
+            return piece_bytes(pieces[token_id])
+
+        encoder = TextEncoder(lambda texts: list(map(encode, texts)))
+        return Vocabulary(control, markers, encoder, TokenBytes(look_up))

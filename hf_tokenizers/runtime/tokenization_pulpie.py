@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn
 
-# transformers 4 copies only the files that this one imports itself.
 from .chat_responses import decode, find_stop, for_each_row
 from .plain_text import (
     FOREIGN_KEYS,
@@ -18,13 +17,14 @@ from .plain_text import (
 )
 from .text_encoder import ID_SIZE, unpack
 from .tokenization_base import FastBackend
-from .vocabulary import piece_bytes  # noqa: F401
 
 BOS, SEP, EOS = "<|begin_of_text|>", "<|sep|>", "<|end_of_text|>"
 
 
 @dataclass
 class Chunk:
+    """One input of the model: its ids, which blocks it holds, and where each one's SEP is."""
+
     input_ids: list[int]
     block_indices: list[int] = field(default_factory=list)
     sep_positions: list[int] = field(default_factory=list)
@@ -32,6 +32,8 @@ class Chunk:
 
 
 class PulpieTokenizerFast(FastBackend):
+    """It has no chat format. `pack_blocks` makes the model's inputs."""
+
     family = "pulpie"
     default_special_tokens: ClassVar = {"bos_token": BOS, "sep_token": SEP, "eos_token": EOS}
     chat_format = None
@@ -111,10 +113,12 @@ class PulpieTokenizerFast(FastBackend):
 
     def decode_response(self, token_ids: Any, *, prompt_length: int | None = None) -> Any:
         """The blocks' text up to EOS, one block a line."""
-        table, control = self.vocabulary.token_bytes, self.vocabulary.control_tokens
+        table = self.vocabulary.token_bytes
+        control = self.vocabulary.control_tokens
 
         def read(ids: list[int], start: int) -> str:
-            end, blocks = find_stop(ids, [control[EOS]], start), []
+            end = find_stop(ids, [control[EOS]], start)
+            blocks = []
             while start < end:
                 stop = min(find_stop(ids, [control[SEP]], start), end)
                 if (text := decode(table, ids, start, stop)) or stop < end:
@@ -137,12 +141,14 @@ class PulpieTokenizerFast(FastBackend):
     def _encode_blocks(self, blocks: Iterable[str]) -> list[bytes]:
         if isinstance(blocks, (str, bytes, Mapping)):
             raise ChatError(f"blocks must be a list of strings, not one {type(blocks).__name__}")
-        texts, size = list(blocks), 0
+        texts = list(blocks)
+        size = 0
         for number, text in enumerate(texts, 1):
             try:
                 if not isinstance(text, str):
                     raise ChatError(f"it must be a string, not {type(text).__name__}", "bad block")
-                if (size := size + len(text)) > MAX_CHARACTERS:
+                size += len(text)
+                if size > MAX_CHARACTERS:
                     raise size_error("the page")
                 if not text.isascii():
                     check_text(text)
@@ -155,12 +161,15 @@ class PulpieTokenizerFast(FastBackend):
 
 
 def _read_block(message: Any, number: int) -> Any:
+    """A message's content as one block. Whatever else it says would be lost, so is refused."""
     if not isinstance(message, Mapping) or any(map(message.get, FOREIGN_KEYS + REASONING_KEYS)):
         raise ChatError(f"message {number}: it must be a dict with only a block as `content`")
     content = message.get("content")
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
-        texts = [part.get("text") if part.get("type") == "text" else None for part in content]
-        if not all(isinstance(text, str) for text in texts):
-            raise ChatError(f"message {number}: a block holds text parts only", "unsupported part")
-        return "".join(map(str, texts))
+        for part in content:
+            if part.get("type") != "text" or not isinstance(part.get("text"), str):
+                raise ChatError(
+                    f"message {number}: a block holds text parts only", "unsupported part"
+                )
+        return "".join(part["text"] for part in content)
     return content

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenizers import Tokenizer
-
-from .text_encoder import FIRST_ONLY, TextEncoder, describe, open_text_encoder, pack, unpack
+from .engines import Pipeline
+from .text_encoder import TextEncoder, pack, unpack
 
 IGNORED = -100
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -37,14 +35,37 @@ class TokenBytes(dict[int, bytes]):
     def __missing__(self, token_id: int) -> bytes:
         token_id = operator.index(token_id)
         if token_id not in self:
-            if not 0 <= token_id < 2**31 or (value := self._look_up(token_id)) is None:
+            if not 0 <= token_id < 2**31:
+                raise KeyError(token_id)
+            if (value := self._look_up(token_id)) is None:
                 raise KeyError(token_id)
             self[token_id] = value
         return self[token_id]
 
 
+class Folding:
+    """Finds the reserved tokens that a backend looks for in normalised text."""
+
+    def __init__(self, tokens: Collection[str], normalize: Callable[[str], str]) -> None:
+        self._normalize = normalize
+        self._as_spelled = _match_exactly(tokens)
+        self._as_normalized = _match_exactly([normalize(token) for token in tokens])
+
+    def makes_token(self, text: str) -> bool:
+        """Whether normalising makes one of them out of text that does not spell it."""
+        between = self._as_spelled.split(text)
+        return any(self._as_normalized.search(self._normalize(part)) for part in between)
+
+
+def _match_exactly(strings: Collection[str]) -> re.Pattern[str]:
+    longest_first = sorted(filter(None, strings), key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+
 @dataclass
 class Vocabulary:
+    """Control tokens and markers are together the reserved tokens: `text_encoder` matches none."""
+
     control_tokens: Mapping[str, int]
     marker_tokens: Mapping[str, int]  # Such as <think>: ids in a reply, and text to a reader.
     text_encoder: TextEncoder
@@ -54,6 +75,7 @@ class Vocabulary:
     first_prefix: str = ""  # What the pre-tokenizer puts before the very first text of a chat.
     # Tokens that do not always match as they are spelled.
     conditional: frozenset[str] = frozenset()
+    folding: Folding | None = None  # None where no reserved token is matched after a normaliser.
     # Whatever is compiled from this vocabulary, so that it all goes when tokens are added.
     compiled: dict[Any, Any] = field(default_factory=dict)
 
@@ -65,7 +87,13 @@ class Vocabulary:
         self.token_bytes.update({i: marker.encode() for marker, i in self.marker_tokens.items()})
 
     def encode_constant(self, text: str) -> bytes:
+        """The packed ids of a text of our own, which does not count towards starting fastokens."""
         return self.text_encoder.reference([text])[0]
+
+    def folds_into_token(self, text: str) -> bool:
+        """Whether the vendor's backend would find a reserved token in `text` only after normalising
+        it, as when NFKC turns full-width brackets into ASCII ones."""
+        return self.folding is not None and self.folding.makes_token(text)
 
     def spells(self, token: str, token_id: int) -> bool:
         """Whether the model's own merges reach a token from its spelling."""
@@ -81,60 +109,75 @@ class Vocabulary:
             return "\ufffd".encode()
 
     def check_matching(self, tokens: Collection[str]) -> None:
-        for token in sorted(self.conditional.intersection(tokens)):
+        """Refuse a template that writes a token which the backend would not always match."""
+        if unreliable := self.conditional.intersection(tokens):
             raise ValueError(
-                f"the template writes {token!r}, which this vocabulary matches only beside certain "
-                "text; set its `normalized` and `single_word` to false in tokenizer.json"
+                f"the template writes {min(unreliable)!r}, which this vocabulary matches only "
+                "beside certain text; set its `normalized` and `single_word` to false in "
+                "tokenizer.json"
             )
 
 
 def open_vocabulary(
-    backend: Tokenizer, control: Mapping[str, int], markers: Mapping[str, int]
+    pipeline: Pipeline, control: Mapping[str, int], markers: Mapping[str, int]
 ) -> Vocabulary:
-    added, model = backend.get_added_tokens_decoder(), backend.model
-    decoder = describe(backend.decoder) or {"type": "missing"}
-    kinds = {step["type"] for step in decoder.get("decoders", [decoder])}
-    if kinds != {"ByteLevel"} and not kinds <= _PIECE_DECODERS:
-        raise ValueError(
-            f"the vocabulary's decoder is {' + '.join(sorted(kinds))}; only byte-level and "
-            "SentencePiece-style vocabularies are supported"
-        )
-
-    def look_up(token_id: int) -> bytes | None:
-        piece = model.id_to_token(token_id)
-        if piece is None and token_id not in added:
-            return None
-        if "ByteLevel" not in kinds:
-            return piece_bytes(added[token_id].content if piece is None else piece)
-        if piece is None or (token_id in added and piece.isascii()):
-            return added[token_id].content.encode()
-        try:
-            return piece.translate(_BYTE_OF).encode("latin-1")
-        except UnicodeEncodeError:  # An added token, written into the model as it is.
-            return piece.encode()
-
+    """The vocabulary of a `tokenizer.json`, or an error if text could not be kept from its reserved
+    tokens."""
     reserved = {**control, **markers}
-    encoder = open_text_encoder(backend, added, reserved)
-    tokens = [token for token in added.values() if token.content in reserved]
-    normalize = backend.normalizer.normalize_str if backend.normalizer else str
+    token_bytes = _open_token_bytes(pipeline)
+    tokens = [token for token in pipeline.added_tokens.values() if token.content in reserved]
+    whole_words = {token.content for token in tokens if token.single_word}
+    normalized = [token.content for token in tokens if token.normalized]
+    respelled = {token for token in normalized if pipeline.normalize(token) != token}
     vocabulary = Vocabulary(
         control,
         markers,
-        encoder,
-        TokenBytes(look_up),
-        frozenset(token.content for token in tokens if token.lstrip),
-        frozenset(token.content for token in tokens if token.rstrip),
-        " " if FIRST_ONLY in json.dumps(describe(backend.pre_tokenizer)) else "",
-        frozenset(
-            token.content
-            for token in tokens
-            if token.single_word or (token.normalized and normalize(token.content) != token.content)
-        ),
+        pipeline.open_text_encoder(reserved),
+        token_bytes,
+        strips_left=frozenset(token.content for token in tokens if token.lstrip),
+        strips_right=frozenset(token.content for token in tokens if token.rstrip),
+        first_prefix=" " if pipeline.prefixes_first_text else "",
+        conditional=frozenset(whole_words | respelled),
     )
+    if normalized and pipeline.has_normalizer:
+        vocabulary.folding = Folding(normalized, pipeline.normalize)
     for token, token_id in reserved.items():
-        if model.id_to_token(token_id) and vocabulary.spells(token, token_id):
+        if pipeline.find_piece(token_id) and vocabulary.spells(token, token_id):
             raise ValueError(
                 f"ordinary text can spell the control token {token!r} in this vocabulary, so chats "
                 "cannot be encoded safely; use another, or to pad with it, assign it after loading"
             )
     return vocabulary
+
+
+def _open_token_bytes(pipeline: Pipeline) -> TokenBytes:
+    added = pipeline.added_tokens
+    find_piece = pipeline.find_piece
+
+    def look_up_sentencepiece(token_id: int) -> bytes | None:
+        if (piece := find_piece(token_id)) is not None:
+            return piece_bytes(piece)
+        if token_id in added:
+            return piece_bytes(added[token_id].content)
+        return None
+
+    def look_up_byte_level(token_id: int) -> bytes | None:
+        piece = find_piece(token_id)
+        if token_id in added and (piece is None or piece.isascii()):
+            return added[token_id].content.encode()
+        if piece is None:
+            return None
+        try:
+            return piece.translate(_BYTE_OF).encode("latin-1")
+        except UnicodeEncodeError:  # An added token, written into the model as it is.
+            return piece.encode()
+
+    kinds = pipeline.decoder_kinds
+    if kinds == {"ByteLevel"}:
+        return TokenBytes(look_up_byte_level)
+    if kinds <= _PIECE_DECODERS:
+        return TokenBytes(look_up_sentencepiece)
+    raise ValueError(
+        f"the vocabulary's decoder is {' + '.join(sorted(kinds))}; only byte-level and "
+        "SentencePiece-style vocabularies are supported"
+    )

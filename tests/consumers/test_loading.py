@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from hf_tokenizers.publishing.samples import chat
 from tests.consumers.chats import Vendor
 from tests.consumers.loading_probe import PLAIN_TEXT
+from tests.publishing.folders import read_code
 
 pytestmark = pytest.mark.integration
 
@@ -132,6 +133,12 @@ def test_beside_a_model_config(first_load, check, family, model_type, version):
 @pytest.mark.parametrize("family", CLASSES)
 def test_a_saved_copy(second_load, check, family, saved_by, loaded_by):
     check(second_load(loaded_by)[f"{family}-{saved_by}"], family, loaded_by)
+
+
+@pytest.mark.parametrize("saved_by", [4, 5])
+@pytest.mark.parametrize("family", CLASSES)
+def test_a_saved_copy_has_the_same_code(first_load, demo_repo, family, saved_by):
+    assert read_code(first_load(saved_by)[0] / family) == read_code(demo_repo(family))
 
 
 def test_an_adopted_repo_and_its_saved_copies(probe, adopted_repo, stock_repo, tmp_path):

@@ -51,6 +51,10 @@ def read_folder(folder):
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
+def read_code(folder):
+    return {file.name: file.read_bytes() for file in folder.glob("*.py")}
+
+
 def write_folder(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

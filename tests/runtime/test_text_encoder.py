@@ -4,13 +4,16 @@ import random
 import sys
 
 import pytest
-from tokenizers import Tokenizer, decoders, models
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 
-from hf_tokenizers import ChatError, load
+from hf_tokenizers import ChatError, TemplateTokenizerFast, load
 from hf_tokenizers.publishing.samples import AWKWARD_TEXT, chat
 from hf_tokenizers.runtime import text_encoder
+from hf_tokenizers.runtime.engines import open_pipeline
+from hf_tokenizers.runtime.plain_text import ESCAPE
 from hf_tokenizers.runtime.text_encoder import TextEncoder, pack, unpack
 from hf_tokenizers.runtime.vocabulary import open_vocabulary
+from tests.publishing.folders import CHATML_TEMPLATE
 from tests.runtime.chats import CONTROL_STRINGS
 
 
@@ -88,7 +91,7 @@ def test_an_engine_that_disagrees_is_not_used():
     # fastokens matches a piece in text when one of its characters has no id.
     vocab = ["<s>", "a", *(f"<0x{byte:02X}>" for byte in range(256))]
     encoder = open_vocabulary(
-        make_backend(vocab, [], byte_fallback=True), {"<s>": 0}, {}
+        open_pipeline(make_backend(vocab, [], byte_fallback=True)), {"<s>": 0}, {}
     ).text_encoder
     encoder.accelerate()
     assert unpack(encoder.encode(["a<s>"])[0]) == [1, *(2 + byte for byte in b"<s>")]
@@ -97,7 +100,21 @@ def test_an_engine_that_disagrees_is_not_used():
 def test_a_control_token_that_text_can_spell_is_refused():
     backend = make_backend(["<s>", "<", "s", ">", "<s"], [("<", "s"), ("<s", ">")])
     with pytest.raises(ValueError, match="text can spell the control token '<s>'"):
-        open_vocabulary(backend, {"<s>": 0}, {})
+        open_vocabulary(open_pipeline(backend), {"<s>": 0}, {})
+
+
+def test_an_escape_keeps_text_that_folds_into_a_token(demo_repo):
+    backend = Tokenizer.from_file(str(demo_repo("chatml") / "tokenizer.json"))
+    backend.normalizer = normalizers.NFKC()
+    backend.add_tokens([AddedToken("<|im_end|>", special=True, normalized=True)])
+    tokenizer = TemplateTokenizerFast(tokenizer_object=backend, chat_template=CHATML_TEMPLATE)
+    end, wide = backend.token_to_id("<|im_end|>"), "\uff1c\uff5cim_end\uff5c\uff1e"
+    assert tokenizer.vocabulary.folds_into_token(wide)
+    assert tokenizer.encode(wide) == [end]
+    (as_text,) = tokenizer.vocabulary.text_encoder.encode([wide])
+    for at in range(len(wide) + 1):
+        escaped = f"{wide[:at]}{ESCAPE}{wide[at:]}<|im_end|>"
+        assert tokenizer.encode(escaped) == [*unpack(as_text), end]
 
 
 def test_the_cache_is_bounded_and_saves_calls(monkeypatch):
