@@ -1,4 +1,4 @@
-"""Time every interface beside its peer, and check that it gives the right ids.
+"""Time every interface beside its peers, and check that it gives the right ids.
 
 Needs the `dev` extra, npm and Linux. Each result goes to stderr as it comes. At the end, stdout
 gets the Markdown tables of docs/performance.md, and stderr the results that miss their target.
@@ -15,9 +15,10 @@ from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
-from benchmarks import processes, serving_rows, stress, training_rows
+from benchmarks import array_rows, processes, serving_rows, stress, tool_rows, training_rows
 from benchmarks.report import Report
 from benchmarks.subjects import ADOPTED, BUILT_IN, Bench, prepare
+from benchmarks.targets import MAIN_MODELS
 from benchmarks.text import Chat, Writer
 from benchmarks.timing import Race, Result
 
@@ -40,17 +41,26 @@ class Row:
     on_request: bool = False  # Then it runs only if --row names it.
 
 
-ROWS = {
-    "batch": Row(training_rows.race_batches),
-    "arrays": Row(training_rows.race_arrays, engines=FASTOKENS),
-    "shared-tools": Row(training_rows.race_shared_tools, TOOL_MODELS),
-    "own-tools": Row(training_rows.race_own_tools, TOOL_MODELS),
-    "agent": Row(training_rows.race_agent_chats, TOOL_MODELS),
-    "single": Row(training_rows.race_single_chats, engines=ENGINES),
-    "untraceable": Row(training_rows.race_untraceable, ADOPTED),
-    "pairs": Row(training_rows.race_turns_and_pairs, ADOPTED),
-    "prompt": Row(serving_rows.race_prompts),
+# They run in this order. Those beside the last release come first, so that it is as warm as ours.
+MAIN_ROWS = {
+    "prompt": Row(serving_rows.race_short_prompts),
     "growing": Row(serving_rows.race_growing_chats),
+    "batch": Row(training_rows.race_batches),
+    "own-tools": Row(tool_rows.race_own_tools, TOOL_MODELS),
+    "agent-20": Row(partial(tool_rows.race_agent_chats, length=20), TOOL_MODELS),
+    "agent": Row(partial(tool_rows.race_agent_chats, length=200), TOOL_MODELS),
+    "agent-prompt": Row(tool_rows.race_agent_prompts, TOOL_MODELS),
+    "linear": Row(tool_rows.race_long_agent_chats, TOOL_MODELS),
+}
+ROWS = MAIN_ROWS | {
+    "shared-tools": Row(tool_rows.race_shared_tools, TOOL_MODELS),
+    "arrays": Row(array_rows.race_arrays, engines=FASTOKENS),
+    "other-batches": Row(training_rows.race_other_batches),
+    "single": Row(training_rows.race_single_chats, engines=ENGINES),
+    "untraceable": Row(training_rows.race_unkept_layouts, ADOPTED),
+    "pairs": Row(training_rows.race_pairs, ADOPTED),
+    "turns": Row(training_rows.race_turns, ADOPTED),
+    "long-prompt": Row(serving_rows.race_long_prompts),
     "extend": Row(serving_rows.race_extending, TOOL_MODELS),
     "parse": Row(serving_rows.race_parsing, TOOL_MODELS, FASTOKENS),
     "decode": Row(serving_rows.race_decoding, engines=FASTOKENS),
@@ -69,6 +79,9 @@ ROWS = {
 
 
 def main(
+    main_table: Annotated[
+        bool, typer.Option("--main", help=f"Only {', '.join(MAIN_ROWS)}, on the main models.")
+    ] = False,
     row: Annotated[list[str] | None, typer.Option(help=", ".join(ROWS))] = None,
     model: Annotated[list[str] | None, typer.Option(help=", ".join(MODELS))] = None,
     engine: Annotated[list[str] | None, typer.Option(help=", ".join(ENGINES))] = None,
@@ -83,11 +96,11 @@ def main(
     for given, known in ((row, ROWS), (model, MODELS), (engine, ENGINES)):
         if unknown := set(given or ()) - set(known):
             raise typer.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(known)}")
-    rows = [ROWS[name] for name in row] if row else [r for r in ROWS.values() if not r.on_request]
+    rows = _choose_rows(row, main_table)
     given_chats, report, failed = _read_plain_chats(chats or []), Report(), False
     # As pip does on install. Or each timed process might compile our source, and never the peer's.
     compileall.compile_dir(Path(hf_tokenizers.__file__).parent, quiet=1)
-    models = model or MODELS
+    models = model or (MAIN_MODELS if main_table else MODELS)
     for name in models:
         takes_slow = name == models[0] or bool(row and model)
         chosen = [r for r in rows if name in r.models and (takes_slow or not r.slow)]
@@ -103,17 +116,24 @@ def main(
                     except Exception:  # One row's fault must not cost the others' results.
                         traceback.print_exc()
                         failed = True
-    print(*sorted(report.misses), sep="\n", file=sys.stderr)
+    print(*sorted(report.list_misses()), sep="\n", file=sys.stderr)
     print(report.write_markdown())
     sys.exit(failed)
+
+
+def _choose_rows(names: list[str] | None, main_table: bool) -> list[Row]:
+    if names:
+        return [row for name, row in ROWS.items() if name in names]
+    if main_table:
+        return list(MAIN_ROWS.values())
+    return [row for row in ROWS.values() if not row.on_request]
 
 
 def _run_row(row: Row, bench: Bench, report: Report, profile: bool) -> None:
     if bench.engine == "auto":  # What it does depends on how much text it has seen.
         bench.forget()
-    if bench.writer.is_half_used:  # The same paragraphs are new to a new tokenizer.
-        bench.writer = Writer(bench.writer.seed + 1)
-        bench.forget()
+    if bench.writer.is_running_low:  # The same paragraphs are new to a new tokenizer.
+        bench.start_over(Writer(bench.writer.seed + 1))
     for item in row.measure(bench):
         if isinstance(item, Race):
             bench.wake_engines()

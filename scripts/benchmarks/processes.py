@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 
+from .peers import FAST_STOCK
 from .subjects import Bench
 from .text import Chat, Writer
 from .timing import Result, Time
@@ -36,12 +37,21 @@ _MAP = """
 import sys, datasets, transformers
 stock, template, data, out = sys.argv[1:]
 tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(stock)
-tokenizer.chat_template = template
-def encode(rows):
-    return tokenizer.apply_chat_template(rows["messages"], return_assistant_tokens_mask=True)
+def with_masks(rows):
+    found = tokenizer.apply_chat_template(
+        rows["messages"], chat_template=template, return_assistant_tokens_mask=True
+    )
+    return {key: found[key] for key in ("input_ids", "assistant_masks")}
+engines = []
+def fast_stock(rows):
+    if not engines:  # Each worker starts its own, since its threads would not survive a fork.
+        import fastokens
+        engines.append(fastokens.Tokenizer.from_file(stock + "/tokenizer.json"))
+    texts = tokenizer.apply_chat_template(rows["messages"], tokenize=False)
+    return {"input_ids": [encoding.ids for encoding in engines[0].encode_batch(texts)]}
 rows = datasets.load_dataset("json", data_files=data, split="train", cache_dir=out + "-cache")
-rows = rows.map(encode, batched=True, num_proc=2, remove_columns="messages")
-rows.remove_columns("attention_mask").to_parquet(out)
+encode = with_masks if template else fast_stock
+rows.map(encode, batched=True, num_proc=2, remove_columns="messages").to_parquet(out)
 """
 # Linux hands a process's peak memory on to what it starts, so a small process does the starting.
 _WATCH = """
@@ -73,8 +83,8 @@ def run(code: str, *arguments: object, engine: str = "auto") -> Run:
 def time_loading(bench: Bench) -> Iterator[Result | str]:
     subject = bench.subject
     theirs, ours = run(_LOAD, subject.stock_folder, "stock"), run(_LOAD, subject.folder, "ours")
-    times = (Time(*json.loads(each.output)) for each in (theirs, ours))
-    yield Result("`load` and the first chat", "`AutoTokenizer`", next(times), next(times))
+    their_time, our_time = (Time(*json.loads(each.output)) for each in (theirs, ours))
+    yield Result("`load` and the first chat", our_time, {"`AutoTokenizer`": their_time})
     memory = f"peak {ours.peak_mb:.0f} MB against {theirs.peak_mb:.0f} MB"
     yield f"{subject.name}, `load` and the first chat: {memory}"
 
@@ -105,18 +115,21 @@ def time_dataset(bench: Bench) -> Iterator[Result | str]:
         chats = bench.given_chats or iter(writer.write_chat, None)
         data = _write_dataset(Path(scratch, "data.jsonl"), chats, 100 * bench.scale)
         tiny = _write_dataset(Path(scratch, "tiny.jsonl"), chats, 0.04)
-        peer = (_MAP, subject.stock_folder, subject.tagged_template)
-        their_start, theirs = (run(*peer, file, next(paths)) for file in (tiny, data))
+        whole, aside = {}, {}
+        for name, template in ((FAST_STOCK, ""), ("`datasets.map`", subject.tagged_template)):
+            peer = (_MAP, subject.stock_folder, template)
+            start_up = run(*peer, tiny, next(paths)).time
+            whole[name] = run(*peer, data, next(paths)).time
+            aside[name] = whole[name] - start_up
         job = (_COMMAND, "encode", subject.folder)
         our_start = run(*job, tiny, "--out", next(paths), engine="fastokens")
         ours = run(*job, data, "--out", out := next(paths))
         _check_dataset(bench, data, out)
-        work, name = f"`encode`, {data.stat().st_size / 1e6:.0f} MB of JSONL", "`datasets.map`"
-    aside = (theirs.time - their_start.time, ours.time - our_start.time)
-    yield Result(f"{work}, start-up aside", name, *aside)
-    yield Result(f"{work}, whole process", name, theirs.time, ours.time)
+        size = f"{data.stat().st_size / 1e6:.0f} MB of JSONL"
+    yield Result(f"`encode`, start-up aside, {size}", ours.time - our_start.time, aside)
+    yield Result(f"`encode`, whole process, {size}", ours.time, whole)
     yield (
-        f"{subject.name}, {work}: {ours.time.wall:.1f} s, peak {ours.peak_mb:.0f} MB"
+        f"{subject.name}, `encode`, {size}: {ours.time.wall:.1f} s, peak {ours.peak_mb:.0f} MB"
         + f"; no paragraph occurs more than {writer.passes} times" * bool(writer.passes)
     )
 

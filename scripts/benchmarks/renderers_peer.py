@@ -40,5 +40,5 @@ def list_renderers(bench: Bench) -> Iterator[tuple[str, Any]]:
         tokenizer = _load_tokenizer(str(bench.subject.stock_folder))
         yield "`renderers`", create_renderer(tokenizer, config())
         if bench.engine == "fastokens":
-            accelerated = _OnFastokens(tokenizer, bench.peer_engine)
+            accelerated = _OnFastokens(tokenizer, bench.spare_engine)
             yield "`renderers` on fastokens", create_renderer(accelerated, config())

@@ -28,6 +28,7 @@ _WORD = re.compile("[a-z]{4,}")
 # A stock tokenizer would take these for control tokens, and so give other ids than ours.
 _TOKEN_LIKE = re.compile(r"<[|｜]|</?\w+>")
 _LEFT_OUT = {"site-packages", "test", "tests"}
+_QUESTION_CHANCE = 0.15  # That an agent answers and is asked again, where it might call a tool.
 
 
 class Corpus(NamedTuple):
@@ -79,11 +80,12 @@ class Writer:
         self.seed, self.passes = seed, 0
         self._prose, self._code = map(self._deal, read_corpus())
         self._dealt = 0
+        self._agent_plans: set[tuple[bool, ...]] = set()
 
     @property
-    def is_half_used(self) -> bool:
+    def is_running_low(self) -> bool:
         """Of the prose, which runs out first."""
-        return 2 * self._dealt > len(read_corpus().prose)
+        return self._dealt > len(read_corpus().prose) * 2 / 3
 
     def _deal(self, paragraphs: tuple[str, ...]) -> Iterator[str]:
         passes = 0
@@ -150,8 +152,36 @@ class Writer:
         """A question, calls with their results (by default one to three), and an answer."""
         question, answer = self.write_chat(1)
         steps = range(calls or self._rng.randint(1, 3))
-        pairs = ((self.write_call(tools), self.write_result()) for _ in steps)
+        pairs = (self._write_step(tools) for _ in steps)
         return [question, *(message for pair in pairs for message in pair), answer]
+
+    def write_agent_chat(self, tools: list[Tool], length: int) -> Chat:
+        """A system prompt, a task, calls with their results, and now and then an answer and a
+        further question. It has about this length, and a sequence of roles that is new."""
+        task, last_answer = self.write_chat(1)
+        messages = [{"role": "system", "content": self.write_paragraph()}, task]
+        for is_question in self._plan_agent_steps((length - 3) // 2):
+            if is_question:
+                question, answer = self.write_chat(1)
+                messages += [answer, question]
+            else:
+                messages += self._write_step(tools)
+        return [*messages, last_answer]
+
+    def _plan_agent_steps(self, count: int) -> tuple[bool, ...]:
+        """For each step, whether it is a further question. Short plans recur, and then grow."""
+        plan: tuple[bool, ...] = ()
+        while len(plan) < count or plan in self._agent_plans:
+            plan += (self._rng.random() < _QUESTION_CHANCE,)
+        self._agent_plans.add(plan)
+        return plan
+
+    def _write_step(self, tools: list[Tool]) -> Chat:
+        """A call and its result, which an id ties together as in OpenAI's API."""
+        call_id = f"call_{self._rng.getrandbits(96):024x}"
+        reply = self.write_call(tools)
+        reply["tool_calls"][0]["id"] = call_id
+        return [reply, self.write_result() | {"tool_call_id": call_id}]
 
     def write_page(self, block_count: int) -> list[str]:
         tags = self._rng.choices(("p", "li", "h2", "td", "a"), k=block_count)
