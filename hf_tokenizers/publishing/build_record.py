@@ -1,6 +1,7 @@
 """What a build wrote, so that a later one can tell its own files from those that someone edited."""
 
 from hashlib import sha256
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from .id_changes import digest_pieces
 
 BUILD_RECORD = "tokenizer_build.json"
 RECORD_VERSION = 1
+VERSION_KEY = "hf_tokenizers_version"
 CARD = "README.md"
 LICENCE_PATTERNS = ("LICEN[CS]E*", "NOTICE*")
 _RUNTIME = Path(runtime.__file__).parent
@@ -30,9 +32,13 @@ CODE_NAMES = frozenset(file.name for file in _RUNTIME.glob("[!_]*.py")).union(*_
 
 def write_record(folder: Path, source: Source, vocabulary_sha256: str, demo: bool) -> None:
     """Record the build in `folder`, whose other files are all written."""
+    builder = {VERSION_KEY: version("hf-tokenizers")}
+    # The config has it too, since `save_pretrained` keeps that and not the record.
+    (folder / CONFIG).write_bytes(dump_json(read_json(folder / CONFIG) | builder))
     patterns = ("*.py", CARD, *LICENCE_PATTERNS)
     record = {
         "version": RECORD_VERSION,
+        **builder,
         "demo": demo,
         "source": source.hub_id,
         "revision": source.revision,

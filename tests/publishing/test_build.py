@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from importlib.metadata import version
 
 import pytest
 import sentencepiece
@@ -58,6 +59,15 @@ def test_another_process_builds_the_same_bytes(family, demo_repo, tmp_path, run_
     run_command("build", family, "--demo", "--no-verify", "--out", tmp_path, PYTHONHASHSEED="7")
 
     assert read_folder(tmp_path) == read_folder(demo_repo(family))
+
+
+def test_a_repo_and_its_saved_copy_record_the_version_that_built_it(demo_repo, tmp_path):
+    repo = demo_repo("chatml")
+    load(repo).save_pretrained(tmp_path)
+
+    config = "tokenizer_config.json"
+    for file in (repo / "tokenizer_build.json", repo / config, tmp_path / config):
+        assert read_json(file)["hf_tokenizers_version"] == version("hf-tokenizers")
 
 
 def test_a_rebuild_keeps_nothing_of_the_last_one(demo_repo, tmp_path):
