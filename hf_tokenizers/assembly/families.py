@@ -5,15 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ..runtime.chat_format import ChatFormat
-from ..runtime.tokenization_chat import ChatTokenizerFast
-from ..runtime.tokenization_fish import FishTokenizerFast
-from ..runtime.tokenization_gemma3 import Gemma3TokenizerFast
-from ..runtime.tokenization_gpt import GPTTokenizer, GPTTokenizerFast
-from ..runtime.tokenization_pulpie import PulpieTokenizerFast
-from ..runtime.tokenization_template import TemplateTokenizerFast
-from ..runtime.tokenization_velqora import VelqoraTokenizerFast
 from .source_vocabulary import SourceVocabulary, read_sentencepiece, read_tokenizer_json
 from .sources import Source
+from .tokenizer_classes import (
+    ChatTokenizerFast,
+    FishTokenizerFast,
+    Gemma3TokenizerFast,
+    GPTTokenizer,
+    GPTTokenizerFast,
+    PulpieTokenizerFast,
+    TemplateTokenizerFast,
+    VelqoraTokenizerFast,
+)
 from .tokenizer_files import read_stop_ids
 
 Settings = Mapping[str, Any]

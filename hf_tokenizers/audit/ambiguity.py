@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from ..assembly.reply_trials import find_misread_replies
+from ..assembly.replies import find_misread_replies
 from .chats import Chat, Json
 from .findings import Evidence, excerpt, excerpt_turns
 from .forms import DICT_ARGUMENTS

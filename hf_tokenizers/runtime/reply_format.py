@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
-ResponseTemplate = dict[str, Any]  # As transformers' parser takes it.
+Json = dict[str, Any]
+Message = Json
+ResponseTemplate = Json  # As transformers' parser takes it.
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,9 @@ class CallSyntax:
 
 @dataclass(frozen=True)
 class ReplyFormat:
-    # The installed package sets this. Code in a repo has only the description that the repo stores.
-    derive: ClassVar[Callable[..., ReplyFormat] | None] = None
+    """The package hf-tokenizers derives this from a chat template. Code in a repo only reads it."""
 
-    regions: ResponseTemplate  # It leaves each call as raw text.
+    regions: ResponseTemplate  # Finds the reasoning, the content, and each call as raw text.
     tokens: list[str]  # The added tokens that it looks for.
     calls: CallSyntax | None = None
     # The characters that can start a delimiter, or None if `regions` is the vendor's.
@@ -41,5 +42,8 @@ class ReplyFormat:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> ReplyFormat:
-        calls = stored["calls"] and CallSyntax(**stored["calls"])
-        return cls(**{**stored, "calls": calls})
+        """The reverse of `dataclasses.asdict`."""
+        fields = dict(stored)
+        if fields["calls"]:
+            fields["calls"] = CallSyntax(**fields["calls"])
+        return cls(**fields)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .chat_responses import (
+    FinishReason,
     ResponseStream,
+    Result,
+    Row,
     StopStrings,
     TextFilter,
     decode,
@@ -17,30 +21,64 @@ from .chat_responses import (
     for_each_row,
     split_batch,
 )
-from .reply_format import ReplyFormat, ResponseTemplate
+from .reply_format import Json, ReplyFormat, ResponseTemplate
 from .reply_parser import AnswerStream, ReplyParser, ReplyReader, ResponseParser
 from .template_host import TemplateMixin
 from .vocabulary import IGNORED, TokenBytes
 
 
+@dataclass(frozen=True)
+class _Replies:
+    """What reads the replies of one chat template on one vocabulary."""
+
+    token_bytes: TokenBytes
+    format: ReplyFormat | None = None
+    reader: ReplyReader | None = None
+    # The same reader, where the text of a reply is its answer alone. A built-in format gives all.
+    answer_reader: ReplyReader | None = None
+    problem: str = ""  # Why there is no reader.
+
+
+# By chat encoder, since a tokenizer gets a new one whenever its template or tokens change. A value
+# must not refer to the encoder, its vocabulary or its tokenizer, or none would ever be freed.
+_REPLIES: WeakKeyDictionary[object, _Replies] = WeakKeyDictionary()
+
+
 class ReplyMixin(TemplateMixin):
+    """Takes two settings from the config, each optional:
+
+    - `reply_format`: the description of replies for our parser.
+    - `response_template`: the one for transformers' parser. It may be the vendor's, one that was
+      derived along with `reply_format`, or one that a user assigned.
+    """
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        stored, given = kwargs.pop("reply_format", None), kwargs.pop("response_template", None)
+        stored = kwargs.pop("reply_format", None)
+        given = kwargs.pop("response_template", None)
         super().__init__(*args, **kwargs)
         # Saving reads each of these keys from the attribute of that name.
         self.init_kwargs.update(reply_format=None, response_template=None)
-        self._stored_reply_format = stored
-        self._vendor_response_template = stored.get("source") if stored else given
-        self._assigned_response_template = given
-        self._derives_response_template = not stored or given == stored.get("response_template")
+        self._stored_reply_format: Json | None = stored
+        self._assigned_response_template: ResponseTemplate | None = given
+        self._vendor_response_template: ResponseTemplate | None = given
+        self._derives_response_template = True
+        if stored:
+            self._vendor_response_template = stored.get("source")
+            self._derives_response_template = given == stored.get("response_template")
 
     def parse_response(
-        self, response: Any, schema: Any = None, *, prefix: Any = None, tools: Any = None
+        self,
+        response: object,
+        schema: ResponseTemplate | None = None,
+        *,
+        prefix: object = None,
+        tools: object = None,
     ) -> Any:
         """A reply's ids or text as a message that the chat methods take back. A batch gives a list.
 
-        `prefix` is the prompt, which may have opened the reasoning. `tools` give the arguments
-        their types. A broken call comes back as text under `invalid_tool_calls`.
+        `prefix` is the prompt, which may have opened the reasoning. If `response` starts with it,
+        the reply is what follows. `tools` give the arguments their types. A broken call comes
+        back as text under `invalid_tool_calls`.
 
         >>> tokenizer.parse_response(tokenizer.encode("Hello<|im_end|>"), prefix="")
         {'role': 'assistant', 'content': 'Hello'}
@@ -48,27 +86,26 @@ class ReplyMixin(TemplateMixin):
         if self._is_for_transformers(schema):
             return super().parse_response(response, schema, prefix=prefix, tools=tools)
         reader = self._require_reader(prefix)
-        (rows, is_batch), (prefixes, _) = split_batch(response), split_batch(prefix)
-        prefixes *= len(rows) if len(prefixes) == 1 else 1
-        if len(prefixes) != len(rows):
-            raise ValueError(f"there are {len(rows)} replies, but {len(prefixes)} prefixes")
+        rows, is_batch = split_batch(response)
         messages = []
-        for row, prompt in zip(rows, prefixes, strict=True):
-            reader.refuse_prompt(row, prompt)
+        for row, prompt in zip(rows, _list_prompts(prefix, len(rows)), strict=True):
             parser = ReplyParser(reader, prompt, tools)
-            parser.feed(row)
-            messages.append(parser.finalize()[0])
-        return messages if is_batch else messages[0]
+            parser.feed(reader.skip_prompt(row, prompt))
+            message, _ = parser.finalize()
+            messages.append(message)
+        if is_batch:
+            return messages
+        return messages[0]
 
     def get_response_parser(
         self,
-        response_template: Any = None,
+        response_template: ResponseTemplate | None = None,
         *,
-        prefix: Any = None,
-        tools: Any = None,
+        prefix: object = None,
+        tools: object = None,
         stop: StopStrings = None,
-        **options: Any,
-    ) -> Any:
+        **options: object,
+    ) -> ReplyParser:
         """`parse_response` as a stream, with transformers' events. `feed` takes ids or text.
 
         >>> parser = tokenizer.get_response_parser(prefix="", stop="!")
@@ -77,12 +114,12 @@ class ReplyMixin(TemplateMixin):
         'Hello'
         """
         if not self._is_for_transformers(response_template):
-            return ReplyParser(self._require_reader(prefix), _one_row(prefix), tools, stop)
+            return ReplyParser(self._require_reader(prefix), _get_one_prompt(prefix), tools, stop)
         if stop:
             raise ValueError("`stop` cannot be used with a `response_template` of your own")
         return super().get_response_parser(response_template, prefix=prefix, tools=tools, **options)
 
-    def decode_response(self, token_ids: Any, *, prompt_length: int | None = None) -> Any:
+    def decode_response(self, token_ids: object, *, prompt_length: int | None = None) -> Any:
         """The text of a reply up to its first stop id, or a list of them for a batch.
 
         On a model's own template that is the answer alone, with no reasoning and no calls.
@@ -90,143 +127,170 @@ class ReplyMixin(TemplateMixin):
         >>> tokenizer.decode_response(tokenizer.encode("Hello<|im_end|>junk"))
         'Hello'
         """
-        reader, table = self._get_answer_reader(), self._get_reply_bytes()
-        strip = self._strips_replies
+        replies = self._get_replies()
 
         def read(ids: list[int], start: int, end: int) -> str:
-            text = decode(table, ids, start, end)
-            if reader:
-                return reader.find_answer(ids[:start], ids[start : end + 1], text)
-            return text.strip() if strip else text
+            text = decode(replies.token_bytes, ids, start, end)
+            if replies.answer_reader:
+                return replies.answer_reader.find_answer(ids[:start], ids[start : end + 1], text)
+            if self._strips_replies:
+                return text.strip()
+            return text
 
         return self._read_replies(read, token_ids, prompt_length)
 
-    def stream_response(self, *, stop: StopStrings = None, prefix: Any = "") -> Any:
+    def stream_response(
+        self, *, stop: StopStrings = None, prefix: object = ""
+    ) -> ResponseStream | AnswerStream:
         """The text of `decode_response`, an id at a time, ending before any string in `stop`.
 
         >>> stream = tokenizer.stream_response(stop="!")
         >>> "".join(map(stream.feed, tokenizer.encode("Hello! Bye"))) + stream.finish()
         'Hello'
         """
-        if reader := self._get_answer_reader():
-            return AnswerStream(reader, _one_row(prefix), stop)
+        replies = self._get_replies()
+        if replies.answer_reader:
+            return AnswerStream(replies.answer_reader, _get_one_prompt(prefix), stop)
         shown = TextFilter(stop, self._strips_replies)
-        return ResponseStream(self._get_reply_bytes(), self.stop_token_ids, shown)
+        return ResponseStream(replies.token_bytes, self.stop_token_ids, shown)
 
-    def get_finish_reason(self, token_ids: Any, *, prompt_length: int | None = None) -> Any:
+    def get_finish_reason(self, token_ids: object, *, prompt_length: int | None = None) -> Any:
         """`"stop"` if the reply holds a stop id, else `"length"`: it was cut off.
 
         >>> tokenizer.get_finish_reason(tokenizer.encode("Hel"))
         'length'
         """
-        return self._read_replies(
-            lambda ids, _, end: "stop" if end < len(ids) else "length", token_ids, prompt_length
-        )
+
+        def read(ids: list[int], start: int, end: int) -> FinishReason:
+            if end < len(ids):
+                return "stop"
+            return "length"
+
+        return self._read_replies(read, token_ids, prompt_length)
 
     @property
     def response_template(self) -> ResponseTemplate | None:
         """The description for transformers' own parser. Assign one to parse replies with it."""
         if not self._derives_response_template:
             return self._assigned_response_template
-        form = self._get_reply_format()
-        return None if isinstance(form, str) else form.response_template
+        if form := self._get_reply_format():
+            return form.response_template
+        return None
 
     @response_template.setter
     def response_template(self, template: ResponseTemplate | None) -> None:
-        self._assigned_response_template, self._derives_response_template = template, False
+        self._assigned_response_template = template
+        self._derives_response_template = False
 
     @property
-    def reply_format(self) -> dict[str, Any] | None:
+    def reply_format(self) -> Json | None:
         """The description for our parser, as a repo stores it."""
-        form = self._get_reply_format()
-        return None if isinstance(form, str) else asdict(form)
+        if form := self._get_reply_format():
+            return asdict(form)
+        return None
 
     @property
     def _strips_replies(self) -> bool:
+        """Whether the text of a reply leaves out the whitespace at its ends."""
         return False
 
-    def _is_for_transformers(self, passed: Any) -> bool:
+    def _describe_replies(self) -> ReplyFormat:
+        """The stored description, or a `ValueError` that says why there is none. The classes of
+        the package hf-tokenizers override this, and derive one from the chat template."""
+        stored = self._stored_reply_format
+        if not stored or stored["made_for"] != self._digest_template():
+            raise ValueError(
+                "this repo describes those of another chat template, or none; load it with "
+                "hf_tokenizers.load, which works the description out"
+            )
+        return ReplyFormat.from_dict(stored)
+
+    def _digest_template(self) -> str:
+        template = self.chat_template
+        if built_in := self._get_built_in_format():
+            template = built_in.digest
+        return sha256(json.dumps(template, sort_keys=True).encode()).hexdigest()
+
+    def _get_built_in_format(self) -> Any:
+        """The `ChatFormat` in use, or None for a model's own template."""
+        if self.chat_format and self._follows_format(self.chat_template):
+            return self.chat_format
+        return None
+
+    def _is_for_transformers(self, passed: ResponseTemplate | None) -> bool:
+        """Whether the caller has passed or assigned a `response_template` of their own."""
         if self._derives_response_template:  # `transformers serve` passes ours back to us.
             return passed is not None and passed != self.response_template
         return ResponseParser is not None and bool(passed or self._assigned_response_template)
 
-    def _get_built_in_format(self) -> Any:
-        built_in = self.chat_format and self._follows_format(self.chat_template)
-        return self.chat_format if built_in else None
-
-    def _get_reply_format(self) -> ReplyFormat | str:
-        """The description of replies, or the reason why there is none."""
+    def _get_replies(self) -> _Replies:
+        """Made on first use, since deriving a description takes a tenth of a second."""
         try:
-            compiled = self.chat_encoder.vocabulary.compiled
+            encoder = self.chat_encoder
+        except ValueError as error:  # With no chat template, text can still be streamed.
+            return _Replies(self._make_token_bytes(), problem=f"replies cannot be parsed: {error}")
+        replies = _REPLIES.get(encoder)
+        if replies is None:
+            replies = self._make_replies()
+            _REPLIES[encoder] = replies
+        return replies
+
+    def _make_replies(self) -> _Replies:
+        token_bytes = self._make_token_bytes()
+        try:
+            form = self._describe_replies()
         except ValueError as error:
-            return str(error)
-        if "reply format" not in compiled:
-            compiled["reply format"] = self._find_reply_format()
-        return compiled["reply format"]
-
-    def _find_reply_format(self) -> ReplyFormat | str:
-        built_in, stored = self._get_built_in_format(), self._stored_reply_format
-        template = json.dumps(built_in.digest if built_in else self.chat_template, sort_keys=True)
-        digest = sha256(template.encode()).hexdigest()
-        if ReplyFormat.derive:
-            try:
-                form = ReplyFormat.derive(self, built_in, self._vendor_response_template)
-            except ValueError as error:
-                return f"{error}; assign a `response_template` of your own"
-            return replace(form, made_for=digest, source=self._vendor_response_template)
-        if stored and stored["made_for"] == digest:
-            return ReplyFormat.from_dict(stored)
-        return (
-            "this repo describes those of another chat template, or none; load it with "
-            "hf_tokenizers.load, which works the description out"
-        )
-
-    def _get_reader(self) -> ReplyReader | None:
-        if ResponseParser is None or isinstance(form := self._get_reply_format(), str):
-            return None
-        compiled = self.vocabulary.compiled
-        if "reply reader" not in compiled:
-            compiled["reply reader"] = ReplyReader(self, self._get_reply_bytes(), form)
-        return compiled["reply reader"]
-
-    def _require_reader(self, prefix: Any) -> ReplyReader:
+            return _Replies(token_bytes, problem=f"replies cannot be parsed: {error}")
+        source = self._vendor_response_template
+        form = replace(form, made_for=self._digest_template(), source=source)
         if ResponseParser is None:
-            raise ValueError("parsing replies needs transformers 5; decode_response works without")
-        if (reader := self._get_reader()) is None:
-            raise ValueError(f"replies cannot be parsed: {self._get_reply_format()}")
+            problem = "parsing replies needs transformers 5; decode_response works without"
+            return _Replies(token_bytes, form, problem=problem)
+        reader = ReplyReader(self, token_bytes, form)
+        if self._get_built_in_format():
+            return _Replies(token_bytes, form, reader)
+        return _Replies(token_bytes, form, reader, answer_reader=reader)
+
+    def _make_token_bytes(self) -> TokenBytes:
+        """Each id's text. An id in the padding of the model's output layer is U+FFFD."""
+        vocabulary = self.vocabulary
+        if self._get_built_in_format():
+            return _pad_table(vocabulary.token_bytes, self.output_size or 0)
+        # Most vendors pad the layer, by far less than this.
+        table = _pad_table(vocabulary.token_bytes, self.output_size or 2 * len(self))
+        # Where no parser takes a reply apart, its control tokens keep the parts apart.
+        for token, token_id in vocabulary.control_tokens.items():
+            if token != self.pad_token:
+                table[token_id] = token.encode()
+        return table
+
+    def _get_reply_format(self) -> ReplyFormat | None:
+        try:
+            return self._get_replies().format
+        except ValueError:  # A tokenizer that cannot read chats can still be saved.
+            return None
+
+    def _require_reader(self, prefix: object) -> ReplyReader:
+        replies = self._get_replies()
+        if replies.reader is None:
+            raise ValueError(replies.problem)
         if prefix is None:
             raise ValueError(
                 "pass the prompt as `prefix`, since it may have written the start of the reply, "
                 'such as <think>; if it has not, prefix="" will do'
             )
-        return reader
-
-    def _get_answer_reader(self) -> ReplyReader | None:
-        return None if self._get_built_in_format() else self._get_reader()
-
-    def _get_reply_bytes(self) -> TokenBytes:
-        """Each id's text. An id in the padding of the model's output layer is U+FFFD."""
-        vocabulary = self.vocabulary
-        if "reply bytes" not in vocabulary.compiled:
-            is_built_in = bool(self._get_built_in_format())
-            # Most vendors pad the layer, by far less than this.
-            size = self.output_size or (0 if is_built_in else 2 * len(self))
-            table = TokenBytes(
-                lambda i: vocabulary.spell(i) if i < size else vocabulary.token_bytes[i]
-            )
-            table[IGNORED] = b""
-            # Where no parser takes a reply apart, its control tokens keep the parts apart.
-            shown = {} if is_built_in else vocabulary.control_tokens
-            table.update({i: t.encode() for t, i in shown.items() if t != self.pad_token})
-            vocabulary.compiled["reply bytes"] = table
-        return vocabulary.compiled["reply bytes"]
+        return replies.reader
 
     def _read_replies(
-        self, read: Callable[[list[int], int, int], Any], token_ids: Any, prompt_length: int | None
-    ) -> Any:
+        self,
+        read: Callable[[list[int], int, int], Result],
+        token_ids: object,
+        prompt_length: int | None,
+    ) -> Result | list[Result]:
+        """Call `read(ids, start, end)` with the bounds of the reply in each row."""
         turns = self._get_turn_finder()
 
-        def read_row(ids: list[int], start: int) -> Any:
+        def read_row(ids: list[int], start: int) -> Result:
             if prompt_length is None:
                 turns.refuse_prompt(ids)
             return read(ids, start, find_stop(ids, turns.stop_ids, start))
@@ -235,15 +299,42 @@ class ReplyMixin(TemplateMixin):
 
     def _name_last_calls(self, ids: list[int]) -> list[str]:
         """The tools that the last reply calls, for a template that names them in its results."""
-        if (reader := self._get_reader()) is None:
+        reader = self._get_replies().reader
+        if reader is None:
             return []
         stop = self._get_turn_finder().find_stop(ids)
-        message = ReplyParser(reader, ids[:stop]).finalize()[0]
+        message, _ = ReplyParser(reader, prefix=ids[:stop]).finalize()
         return [call["function"]["name"] for call in message.get("tool_calls", ())]
 
 
-def _one_row(prefix: Any) -> Any:
-    rows, _ = split_batch(prefix)
-    if len(rows) != 1:
-        raise ValueError(f"a stream reads one reply, but `prefix` holds {len(rows)} prompts")
-    return rows[0]
+def _pad_table(known: TokenBytes, size: int) -> TokenBytes:
+    """`known`, with U+FFFD for the other ids below `size`."""
+
+    def look_up(token_id: int) -> bytes | None:
+        try:
+            return known[token_id]
+        except KeyError:
+            if token_id < size:
+                return "\ufffd".encode()
+            return None
+
+    table = TokenBytes(look_up)
+    table[IGNORED] = b""
+    return table
+
+
+def _list_prompts(prefix: object, count: int) -> list[Row]:
+    """The prompt of each of `count` replies. One prompt serves them all."""
+    prompts, _ = split_batch(prefix)
+    if len(prompts) == 1:
+        return prompts * count
+    if len(prompts) != count:
+        raise ValueError(f"there are {count} replies, but {len(prompts)} prefixes")
+    return prompts
+
+
+def _get_one_prompt(prefix: object) -> Row:
+    prompts, _ = split_batch(prefix)
+    if len(prompts) != 1:
+        raise ValueError(f"a stream reads one reply, but `prefix` holds {len(prompts)} prompts")
+    return prompts[0]

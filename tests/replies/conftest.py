@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from hf_tokenizers.runtime.tokenization_template import TemplateTokenizerFast
+from hf_tokenizers import TemplateTokenizerFast
 from tests.replies.notations import TEMPLATES
 from tests.templates.corpus import list_templates, write_stand_in
 

@@ -9,11 +9,10 @@ import subprocess
 import pytest
 from transformers import AutoTokenizer
 
-from hf_tokenizers import load
+from hf_tokenizers import TemplateTokenizerFast, load
+from hf_tokenizers.assembly import tokenizer_classes
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.recipes import find_recipe
-from hf_tokenizers.runtime.reply_format import ReplyFormat
-from hf_tokenizers.runtime.tokenization_template import TemplateTokenizerFast
 from tests.replies.notations import TEMPLATES, chatml
 from tests.replies.sampling import call, essence, list_messages, reply, sample, stream
 from tests.templates.corpus import write_stand_in
@@ -45,8 +44,10 @@ def reads(tokenizer, message, written_by=None):
 
 @pytest.fixture
 def derivations(monkeypatch):
-    calls, derive = [], ReplyFormat.derive
-    monkeypatch.setattr(ReplyFormat, "derive", lambda *args: calls.append(1) or derive(*args))
+    calls, derive = [], tokenizer_classes.derive_reply_format
+    monkeypatch.setattr(
+        tokenizer_classes, "derive_reply_format", lambda *args: calls.append(1) or derive(*args)
+    )
     return calls
 
 

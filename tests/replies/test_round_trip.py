@@ -5,7 +5,7 @@ from copy import copy
 import pytest
 
 from hf_tokenizers import load
-from hf_tokenizers.assembly.reply_trials import find_misread_replies
+from hf_tokenizers.assembly.replies import find_misread_replies
 from scripts.fetch_test_vocabularies import write_stock_repo
 from tests.replies.notations import TEMPLATES, WITHOUT_CALLS, chatml
 from tests.replies.sampling import (
@@ -217,8 +217,6 @@ def test_batches_and_mistakes(notation):
         tokenizer.parse_response(rows, prefix=[prompt] * 3)
     with pytest.raises(ValueError, match="pass the prompt as `prefix`"):
         tokenizer.parse_response(rows)
-    with pytest.raises(ValueError, match="begins with the prompt"):
-        tokenizer.parse_response([*prompt, 9], prefix=prompt)
     with pytest.raises(ValueError, match="tool 1"):
         tokenizer.parse_response("A", prefix="", tools=["get_tide"])
 
