@@ -103,3 +103,14 @@ TEMPLATES = {
     ),
 }
 WITHOUT_CALLS = chatml(_REASONING + _CONTENT)
+# A reply is several messages. One token ends them all, so only the model's EOS ends the reply.
+ONE_END_TOKEN = (
+    "{% if tools %}<|open|>system<|say|>{{ tools | tojson }}<|shut|>{% endif %}"
+    "{% for message in messages %}{% if message.reasoning_content %}"
+    "<|open|>{{ message.role }}<|muse|>{{ message.reasoning_content }}<|shut|>{% endif %}"
+    "{% if message.content %}<|open|>{{ message.role }}<|say|>{{ message.content }}<|shut|>"
+    "{% endif %}{% if message.tool_calls %}<|open|>{{ message.role }}<|act|>"
+    f"{_EACH_CALL}"
+    "<|use|>{{ f.name }}<|with|>{{ f.arguments | tojson }}<|used|>{% endfor %}<|wait|>{% endif %}"
+    "{% endfor %}{% if add_generation_prompt %}<|open|>assistant{% endif %}"
+)

@@ -4,6 +4,8 @@ import json
 import random
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.replies.notations import WITHOUT_CALLS
 from tests.replies.sampling import QUESTION, call, essence, list_messages, reply, sample, stream
@@ -146,3 +148,50 @@ def test_a_model_that_repeats_itself_is_parsed(tokenizer, filler):
     for quoted in ('"Zz"', "'Zz'", "Zz", "f"):
         parsed = tokenizer.parse_response(text.replace(quoted, filler * 5000), prefix="")
         assert quoted not in text or essence(parsed) != essence(message)
+
+
+KEYWORDS = ["type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "nullable", "properties"]
+ANY_SCHEMA = st.recursive(
+    st.sampled_from([None, True, 5, 1.5, "", "integer", "string", "#", "#/properties/a"]),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from([*KEYWORDS, "a"]), inner),
+    max_leaves=8,
+)
+CALLS_WITH_A_SEVEN = {
+    "pairs": "<tool_call>\n<use f>\n<set a>\n7\n</set>\n</use>\n</tool_call>",
+    "json": '<tool_call>{"name": "f", "arguments": {"a": "7"}}</tool_call>',
+}
+
+
+@pytest.mark.parametrize("keyword", ["type", "enum", "anyOf", "oneOf", "allOf", "$ref"])
+@pytest.mark.parametrize("value", [5, True, {"string": 1}])
+def test_a_malformed_keyword_says_nothing_about_a_type(notation, keyword, value):
+    tools = [{"name": "f", "parameters": {"properties": {"a": {keyword: value}}}}]
+    for name, argument in (("pairs", 7), ("json", "7")):
+        parsed = notation(name).parse_response(CALLS_WITH_A_SEVEN[name], prefix="", tools=tools)
+        assert parsed == reply(call("f", {"a": argument}))
+
+
+@settings(max_examples=300)
+@given(schema=ANY_SCHEMA)
+def test_no_schema_makes_a_whole_call_fail(notation, schema):
+    for parameters in (schema, {"properties": schema}, {"properties": {"a": schema}}):
+        tools = [{"name": "f", "parameters": parameters}]
+        for name, text in CALLS_WITH_A_SEVEN.items():
+            parsed = notation(name).parse_response(text, prefix="", tools=tools)
+            assert parsed in (reply(call("f", {"a": 7})), reply(call("f", {"a": "7"})))
+
+
+def test_a_response_that_repeats_its_prompt_is_read_from_the_prompt_s_end(tokenizer):
+    each = sample(tokenizer, reply(content="Six."))
+    output = each.prompt + each.ids
+    assert tokenizer.parse_response(output, prefix=each.prompt) == reply(content="Six.")
+    assert tokenizer.parse_response(each.prompt, prefix=each.prompt) == reply()
+    text, prompt = tokenizer.decode(output), tokenizer.decode(each.prompt)
+    assert tokenizer.parse_response([text, text], prefix=prompt) == [reply(content="Six.")] * 2
+    # With no prompt to compare with, the user's words could not be told from the reply.
+    with pytest.raises(ValueError, match="prompt_length"):
+        tokenizer.decode_response(output)
+
+
+def test_a_response_that_repeats_a_prefix_with_no_turn_in_it_is_whole(notation):
+    assert notation("json").parse_response("Apple", prefix="A")["content"].endswith("Apple")

@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import subprocess
+from pathlib import Path
 
 import pytest
 from transformers import AutoTokenizer
@@ -13,6 +14,7 @@ from hf_tokenizers import TemplateTokenizerFast, load
 from hf_tokenizers.assembly import tokenizer_classes
 from hf_tokenizers.publishing.build import build_repo
 from hf_tokenizers.publishing.recipes import find_recipe
+from hf_tokenizers.runtime import tokenization_template
 from tests.replies.notations import TEMPLATES, chatml
 from tests.replies.sampling import call, essence, list_messages, reply, sample, stream
 from tests.templates.corpus import write_stand_in
@@ -87,6 +89,15 @@ def test_a_stored_description_is_never_used_for_another_template(adopt, tmp_path
     assert remote.decode_response(remote.encode("a<|im_start|>b<|im_end|>c")) == "a<|im_start|>b"
     remote.save_pretrained(tmp_path / "changed")
     assert reads(TemplateTokenizerFast.from_pretrained(tmp_path / "changed"), CALL)
+
+
+def test_descriptions_that_version_0_2_0_stored_are_read(tmp_path):
+    formats = json.loads(Path(__file__).with_name("formats-0.2.0.json").read_bytes())
+    for name, stored in formats.items():
+        folder = write_stand_in(TEMPLATES[name], tmp_path / name)
+        config = {"reply_format": stored, "response_template": stored["response_template"]}
+        for each in (TemplateTokenizerFast, tokenization_template.TemplateTokenizerFast):
+            assert reads(each.from_pretrained(folder, **config), CALL)
 
 
 def test_a_template_that_escapes_a_reply_s_text_is_a_clear_error(adopt, tmp_path):

@@ -1,10 +1,15 @@
 """What models really sample, which is more than their templates write."""
 
+import os
+from pathlib import Path
+
 import pytest
 from transformers.utils.chat_parsing import parse_response
 
-from tests.replies.notations import TEMPLATES, chatml, listing
-from tests.replies.sampling import QUESTION, call, reply, stream
+from hf_tokenizers import TemplateTokenizerFast
+from tests.replies.notations import ONE_END_TOKEN, TEMPLATES, chatml, listing
+from tests.replies.sampling import QUESTION, call, reply, sample, stream
+from tests.templates.corpus import write_stand_in
 
 NOTES = "<|channel|>notes<|message|>Hm."
 NEXT = "<|end|><|start|>assistant"
@@ -67,6 +72,90 @@ def test_a_header_that_is_cut_off_is_no_answer(notation):
     for rest in ("<|start|>", "<|start|>assistant<|channel|>", "<|start|>assistant<|channel|>ans"):
         assert parse(tokenizer, f"{NOTES}<|end|>{rest}") == reply(reasoning="Hm.")
     assert "It is six" in parse(tokenizer, "<|channel|>answer It is six<|return|>")["content"]
+
+
+def load_without_stop(template, token, folder):
+    """A tokenizer whose generation goes on after `token`."""
+
+    class GoesOn(TemplateTokenizerFast):
+        @property
+        def stop_token_ids(self):
+            return [i for i in super().stop_token_ids if i != self.convert_tokens_to_ids(token)]
+
+    return GoesOn.from_pretrained(write_stand_in(template, folder))
+
+
+def test_reasoning_and_an_answer_that_end_with_the_same_token(tmp_path):
+    tokenizer = load_without_stop(ONE_END_TOKEN, "<|shut|>", tmp_path)
+    reasoning, header = "<|muse|>Hm.<|shut|>", "<|open|>assistant"
+    calling = '<|act|><|use|>f<|with|>{"a": 1}<|used|><|wait|>'
+    for text, message in [
+        ("<|say|>Six.<|shut|><|eos|>", reply(content="Six.")),
+        (f"{reasoning}{header}<|say|>Six.<|shut|><|eos|>", reply(content="Six.", reasoning="Hm.")),
+        (f"{reasoning}{header}<|say|>Six.<|eos|>", reply(content="Six.", reasoning="Hm.")),
+        (f"{reasoning}{header}{calling}", reply(F, reasoning="Hm.")),
+        (f"<|say|>Wait.<|shut|>{header}{calling}", reply(F, content="Wait.")),
+    ]:
+        assert parse(tokenizer, text) == message
+        assert parse_response(text, tokenizer.response_template, prefix="") == message
+    for cut_header in ("", "<|open|>", "<|open|>assi", header):
+        assert parse(tokenizer, reasoning + cut_header) == reply(reasoning="Hm.")
+
+
+@pytest.mark.integration
+def test_solar_open_gives_both_reasoning_and_answer(tmp_path):
+    templates = Path(os.environ["LLAMA_CPP_CONVERTER"]).parent / "models" / "templates"
+    (file,) = templates.glob("*Solar-Open*.jinja")
+    tokenizer = load_without_stop(file.read_text("utf-8"), "<|end|>", tmp_path)
+    text = "<|think|>Hm.<|end|><|begin|>assistant<|content|>Six.<|end|><|eos|>"
+    assert parse(tokenizer, text) == reply(content="Six.", reasoning="Hm.")
+
+
+def spell(tokenizer, text):
+    """`text` in ordinary tokens, a letter at a time."""
+    return [i for letter in text for i in tokenizer.encode(letter, add_special_tokens=False)]
+
+
+def check_spelled_closing_tag(tokenizer):
+    """In the answer and in the reasoning. Gives the number of replies that the template wrote."""
+    text, count = "Use the tag </think> to close it.", 0
+    for fields in (
+        {"content": "@"},
+        {"content": "@", "reasoning": "Hm."},
+        {"content": "Six.", "reasoning": "@"},
+    ):
+        if each := sample(tokenizer, reply(**fields)):
+            before, _, after = tokenizer.decode(each.ids).partition("@")
+            ids = tokenizer.encode(before, add_special_tokens=False) + spell(tokenizer, text)
+            ids += tokenizer.encode(after, add_special_tokens=False)
+            message = reply(**{key: value.replace("@", text) for key, value in fields.items()})
+            assert tokenizer.parse_response(ids, prefix=each.prompt) == message
+            assert stream(tokenizer, ids, each.prompt)[0] == message
+            answer = tokenizer.stream_response(prefix=each.prompt)
+            whole = tokenizer.decode_response(each.prompt + ids, prompt_length=len(each.prompt))
+            assert "".join(map(answer.feed, ids)) + answer.finish() == whole == message["content"]
+            count += 1
+    return count
+
+
+@pytest.mark.parametrize("name", ["json", "pairs"])
+def test_a_closing_tag_that_is_spelled_out_stays_text(notation, name):
+    assert check_spelled_closing_tag(notation(name)) == 3
+
+
+def test_a_closing_tag_that_is_spelled_out_stays_text_in_a_built_in_format(demo_tokenizer):
+    tokenizer = demo_tokenizer("chatml")
+    opening, closing = tokenizer.convert_tokens_to_ids(["<think>", "</think>"])
+    ids = [opening, *spell(tokenizer, "a</think>b"), closing, *spell(tokenizer, "c</think>d")]
+    expected = reply(content="c</think>d", reasoning="a</think>b")
+    assert tokenizer.parse_response(ids, prefix="") == stream(tokenizer, ids, "")[0] == expected
+
+
+@pytest.mark.integration
+def test_a_closing_tag_that_is_spelled_out_stays_text_on_the_vendors_templates(vendors):
+    reasoning = [each for each in vendors.values() if "</think>" in each.added_tokens_encoder]
+    assert len(reasoning) >= 40
+    assert all(map(check_spelled_closing_tag, reasoning))
 
 
 def test_calls_with_no_tags(adopt):

@@ -58,8 +58,8 @@ def _list_content_closers(grammar: ReplyGrammar, stop: str | None) -> list[str]:
         closers.append(rf"\A{escape(text.before_content)}")
     if grammar.channel and text.restart:
         closers.append(_match_channel(grammar.channel, r"\w{1,40}"))
-        if not stop:
-            closers.insert(0, _match_cut_header(grammar.channel, text.restart))
+    if not stop and (cut_header := _match_cut_header(grammar)):
+        closers.insert(0, cut_header)
     if text.reasoning:  # The prompt may have switched reasoning off.
         closers.append(AT_REPLY_START + delimiter(text.reasoning.closing.lstrip()))
     end = stop or AT_REPLY_END
@@ -75,8 +75,16 @@ def _match_channel(channel: Tags, name_pattern: str) -> str:
     return f"{opening}{name_pattern}(?:{field})?{closing}"
 
 
-def _match_cut_header(channel: Tags, restart: str) -> str:
-    """The first part of a header, where the reply was cut off."""
-    without_role = regex.sub(r"\w+$", "", restart)
-    start = any_of([any_text([restart, channel.opening]), escape(without_role)])
-    return rf"{start}\w{{0,20}}(?: \w{{0,2}})?{AT_REPLY_END}"
+def _match_cut_header(grammar: ReplyGrammar) -> str | None:
+    """The first part of a later message's header, where the reply was cut off."""
+    restart = grammar.text.restart
+    if restart is None:
+        return None
+    before_role = regex.sub(r"\w+$", "", restart)
+    if grammar.channel:
+        start = any_of([any_text([restart, grammar.channel.opening]), escape(before_role)])
+        return rf"{start}\w{{0,20}}(?: \w{{0,2}})?{AT_REPLY_END}"
+    role = restart.removeprefix(before_role)
+    if role and restart in grammar.text.frames:
+        return any_text(before_role + role[:size] for size in range(len(role))) + AT_REPLY_END
+    return None
