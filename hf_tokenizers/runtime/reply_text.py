@@ -92,6 +92,8 @@ class ReplyText:
     def _mark(self, text: str) -> str:
         """The mark goes before a spelling's last character, so that nothing is held back."""
         tokens = self._tokens
+        if not self._recent and tokens.starts.isdisjoint(text):
+            return text
         seen = len(self._recent)
         text = self._recent + text
         self._recent = text[-tokens.longest :]
