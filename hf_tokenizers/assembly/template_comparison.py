@@ -10,8 +10,9 @@ from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from ..runtime.chat_frames import Habits
-from ..runtime.chat_sandbox import ChatTemplate, compile_template
+from ..runtime.chat_probes import list_markup
+from ..runtime.chat_probes import probe as probe_template
+from ..runtime.chat_template import ChatTemplate, compile_template
 from .ordinary_chats import CALL, DOCUMENT, ORDINARY_CHATS, ORDINARY_PROMPTS, RESULT, TOOL, chat
 from .source_vocabulary import SPECIAL_NAMES, open_backend, read_settings
 from .tokenizer_files import (
@@ -80,15 +81,18 @@ def list_written_tokens(folder: Path, backend: Tokenizer) -> list[str]:
     added = backend.get_added_tokens_decoder().values()
     plain = {token.content for token in added if not token.special}
     written = set(read_json(folder / CONFIG).get("marker_tokens") or ())
-    for template in _compile(list_foreign_templates(folder).values()):
-        written |= Habits(template, {}, plain).written_tokens
+    markup = list_markup(plain)
+    for template in _compile(list_foreign_templates(folder).values(), markup):
+        written |= probe_template(template, {}, markup).written_tokens
     return sorted(written & plain)
 
 
-def _compile(templates: Iterable[str]) -> Iterator[ChatTemplate]:
+def _compile(
+    templates: Iterable[str], tokens: frozenset[str] = frozenset()
+) -> Iterator[ChatTemplate]:
     for text in templates:
         with suppress(ValueError):  # Rendering says what is wrong, if this template is ever used.
-            yield compile_template(text)
+            yield compile_template(text, tokens)
 
 
 def _compare(tokenizer: PreTrainedTokenizerBase, probe: _Probe, theirs: list[int]) -> str | None:

@@ -9,7 +9,8 @@ from ..data.job.chats import ChatRowEncoder
 from ..data.job.preferences import PairEncoder
 from ..data.reading import Row
 from ..runtime.chat_messages import NO_MESSAGE, read_conversation
-from ..runtime.chat_packing import Row as Encoded
+from ..runtime.chat_rows import Row as Encoded
+from ..runtime.chat_training_rows import fit_replies, split_replies
 from ..terminal import count
 from .sources import list_tokens
 from .spans import Section, SpanReader, Token
@@ -28,7 +29,7 @@ _SPLIT = (
 def show_chat(job: ChatRowEncoder, row: Row, is_from_file: bool) -> Inspection:
     conversation, request = job.prepare(row)
     checked = read_conversation(conversation, request)
-    reply_roles = job.encoder.get_compiler(checked.tools is not None).habits.reply_roles
+    reply_roles = job.encoder.get_profile(checked.tools is not None).reply_roles
     has_reply = any(message["role"] in reply_roles for message in checked.messages)
     is_prompt = not has_reply and request.train_on != "all"
     if is_prompt:
@@ -57,8 +58,8 @@ def show_replies(job: PairEncoder, row: Row) -> Inspection:
     """A preference pair, or a KTO row: the prompt once, and then each reply."""
     encoder, reader = job.encoder, SpanReader(job.tokenizer)
     whole = encoder.encode(job.plan(row, *job.prepare(row)))
-    fitted = encoder.fit_replies(whole, job.options.max_length)
-    prompt_ids, *reply_ids = encoder.split_replies(fitted)
+    fitted = fit_replies(encoder, whole, job.options.max_length)
+    prompt_ids, *reply_ids = split_replies(fitted)
     start = len(prompt_ids)
     prompt = list_tokens(fitted[0], reader, encoder)[:start]
     sections = [Section("Prompt", _measure(prompt)), *_divide(fitted[0], prompt, reader, True)]
@@ -82,7 +83,7 @@ def _divide(
     runs = [(at, list(run)) for at, run in groupby(tokens, lambda token: token.message)]
     for number, (at, run) in enumerate(runs, 1):
         detail = _measure(run)
-        opens_reply = at in (NO_MESSAGE, *encoded.chat.program.layout.replies[-1:])
+        opens_reply = at in (NO_MESSAGE, *encoded.chat.plan.layout.replies[-1:])
         if ends_with_prompt and opens_reply and number == len(runs):
             title = "generation prompt"
         elif at == NO_MESSAGE:

@@ -1,7 +1,7 @@
 """Where each token of a chat comes from: a message's field, the tools, or the template.
 
-The layout has a slot for each free text. On many templates a call's name, its keys and the tools
-are part of the layout's own text, so they are looked for in the tokens that no slot claims.
+The layout has a slot for each free text. Markers in a text, numbers in a call and most of a tool can
+be part of the template's own text, so they are looked for in the tokens that no slot claims.
 """
 
 import json
@@ -11,10 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise, takewhile
 
-from ..runtime.chat_encoding import ChatEncoder
+from ..runtime.chat_encoder import ChatEncoder
 from ..runtime.chat_messages import NO_MESSAGE, Message
-from ..runtime.chat_packing import Row as Encoded
-from ..runtime.chat_packing import join_rows
+from ..runtime.chat_rows import Row as Encoded
+from ..runtime.chat_rows import join_rows
 from ..runtime.vocabulary import IGNORED
 from .spans import AUDIO, TEMPLATE, SpanReader, Token
 from .tools import locate_tools
@@ -27,7 +27,6 @@ _SOURCES = {
     "tool_results": "result",
     "documents": "documents",
     "tools": "tools",
-    "id": "call id",
     "codes": AUDIO,
 }
 _REST_OF_LINE = 32  # In tokens. Any more of a tool's line is the template's prose.
@@ -35,28 +34,25 @@ _REST_OF_LINE = 32  # In tokens. Any more of a tool's line is the template's pro
 
 def list_tokens(encoded: Encoded, reader: SpanReader, encoder: ChatEncoder) -> list[Token]:
     chat, (ids, labels, _) = encoded.chat, join_rows([encoded])
-    program, parts = chat.program, chat.program.layout.parts
+    parts, messages = chat.list_parts(), chat.conversation.messages
     owners, sources = [NO_MESSAGE] * len(ids), [TEMPLATE] * len(ids)
     written: defaultdict[int, list[str]] = defaultdict(list)
-    starts = encoded.locate_parts()
+    positions = [*(part.start for part in parts), len(chat.plan.layout.skeleton)]
+    starts = encoded.locate(positions)
     # A token that is partly a slot's counts as the slot's.
-    ends = encoded.locate([program.place(at + 1, True) for at in range(len(parts))])
-    messages, opening = chat.conversation.messages, None
-    names = {call["function"]["name"] for each in messages for call in each.get("tool_calls", ())}
+    ends = encoded.locate(positions[1:], rounds_up=True)
+    call_ids = {call.get("id") for each in messages for call in each.get("tool_calls", ())}
     for at, (part, (start, end)) in enumerate(zip(parts, pairwise(starts), strict=True)):
         owners[start:end] = [part.message] * (end - start)
-        if not part.slot:
+        if part.slot is None:
             continue
-        text = chat.texts[part.slot.text]
-        if not text:  # In a chat that could not be traced, each text is between two empty slots.
-            if opening is None or part.slot.text % 2 == 0:
-                opening = at
-                continue
-            start, text = starts[opening], "".join(each.text for each in parts[opening + 1 : at])
-        opening = None
-        if part.text != "id" or text not in names:  # Names are found below, slot or no slot.
-            sources[start : ends[at]] = [_SOURCES[part.text]] * (ends[at] - start)
-        if part.text in ("system", "content"):
+        text = str.__str__(chat.texts[part.slot])
+        source = (
+            "call id" if part.text == "setting" and text in call_ids else _SOURCES.get(part.text)
+        )
+        if source:
+            sources[start : ends[at]] = [source] * (ends[at] - start)
+        if part.text in ("system", "content", "reasoning"):
             written[part.message].append(text)
 
     finder = _Finder([reader.spell(token_id) for token_id in ids.tolist()], owners, sources)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from os.path import commonprefix
 
-from ..runtime.chat_encoding import ChatEncoder
-from ..runtime.chat_packing import Chat
+from ..runtime.chat_encoder import ChatEncoder
+from ..runtime.chat_rows import Chat
 from ..runtime.plain_text import ChatError
 
 _PARAMETERS = {"type": "object", "properties": {}}

@@ -19,7 +19,7 @@ from ..assembly.tokenizer_files import (
     read_template_file,
 )
 from ..runtime.chat_format import ChatFormat
-from ..runtime.chat_sandbox import compile_template
+from ..runtime.chat_template import compile_template
 from ..runtime.plain_text import ESCAPE
 
 RECIPE_VERSION = 1

@@ -10,7 +10,7 @@ import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .chat_messages import NO_MESSAGE
-from .chat_packing import Row, join_rows
+from .chat_rows import Row, join_rows
 from .chat_values import as_list
 from .vocabulary import IGNORED
 

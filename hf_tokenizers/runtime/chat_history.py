@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from .chat_encoding import ChatEncoder
-from .chat_frames import Habits
+from .chat_encoder import ChatEncoder
 from .chat_messages import NO_MESSAGE, Conversation, Message, Request, read_conversation
-from .chat_packing import Row
-from .chat_probes import KEY, NAME, VALUE
+from .chat_probe_chats import KEY, NAME, VALUE
+from .chat_profile import TemplateProfile
+from .chat_rows import Row
 from .plain_text import CUT, ESCAPE, ChatError
 from .vocabulary import Vocabulary
 
@@ -22,16 +22,23 @@ _GAP = 4  # At most this many ids lie between the end of one turn and the start 
 class TurnFinder:
     """Finds the turns of one template in ids."""
 
-    def __init__(self, habits: Habits, vocabulary: Vocabulary, stop_ids: Collection[int]) -> None:
-        self.habits, self._vocabulary, self.stop_ids = habits, vocabulary, frozenset(stop_ids)
+    def __init__(
+        self, profile: TemplateProfile, vocabulary: Vocabulary, stop_ids: Collection[int]
+    ) -> None:
+        self.profile = profile
+        self.stop_ids = frozenset(stop_ids)
+        self._vocabulary = vocabulary
+        turns = profile.turns
         self.ids = {**vocabulary.control_tokens, **vocabulary.marker_tokens}
         self._names = {token_id: token.encode() for token, token_id in self.ids.items()}
-        self._openers = self._look_up(habits.openers)
-        self._closers = self._look_up(habits.turn_tokens) - self._openers | self.stop_ids
-        self._structure = self._look_up(habits.written_tokens - {habits.opening}) - self.stop_ids
+        self._openers = self._look_up(turns.openers)
+        self._closers = self._look_up(turns.delimiters) - self._openers | self.stop_ids
+        self._structure = (
+            self._look_up(profile.written_tokens - {turns.chat_opener}) - self.stop_ids
+        )
         # A vocabulary may add or drop spaces, so headers are compared without them.
         self._headers = {
-            role: re.sub(rf"\s|{CUT}|{ESCAPE}", "", text) for role, text in habits.headers.items()
+            role: re.sub(rf"\s|{CUT}|{ESCAPE}", "", text) for role, text in turns.headers.items()
         }
 
     def _look_up(self, tokens: Collection[str]) -> frozenset[int]:
@@ -51,7 +58,9 @@ class TurnFinder:
         texts = (at for at, i in enumerate(ids) if i in self._openers or self._vocabulary.spell(i))
         first = next(texts, len(ids))
         opens = first < len(ids) and ids[first] in self._openers
-        if not opens and not (ids and self._names.get(ids[0], b"").decode() == self.habits.opening):
+        if not opens and not (
+            ids and self._names.get(ids[0], b"").decode() == self.profile.turns.chat_opener
+        ):
             return
         if self.opens_reply(ids, first + 1):
             raise ValueError(
@@ -111,13 +120,14 @@ def extend(
         if "tool_calls" in message:  # Its text is in the ids, and a template may move or refuse it.
             message.pop("content", None)
     indices = [NO_MESSAGE] * len(before) + list(new.indices)
-    whole = Conversation(before + new.messages, indices, new.tools, new.documents, new.options)
+    size = new.size + (given.size if given else 0)
+    whole = replace(new, messages=before + new.messages, indices=indices, size=size)
     request = replace(request, mask="sampled", first_new=len(before))
     (row,) = encoder.encode([encoder.plan_checked(whole, request)])
     text_end, turn_end = _find_ends(row, len(before) - 1)
     following = row.list_ids(text_end)
     closing = turn_end - text_end
-    stop, is_reply = turns.find_stop(ids), before[-1]["role"] in turns.habits.reply_roles
+    stop, is_reply = turns.find_stop(ids), before[-1]["role"] in turns.profile.reply_roles
     if stop is None or not is_reply:
         sizes = range(min(len(following), len(ids), closing + _GAP), 0, -1)
         ends = (
@@ -128,7 +138,7 @@ def extend(
             return following[size:]
         if stop is None:
             return following
-    end = turns.habits.reply_ends[0]
+    end = turns.profile.turns.reply_ends[0]
     # Where a reply stops at the token that opens the next turn, the model may have chosen another.
     opens_next = (end and end.opens_next) or turns.is_word(following[closing : closing + 1])
     if closing and opens_next and following[closing - 1 : closing] != [ids[stop]]:
@@ -144,17 +154,17 @@ def extend(
 
 def _find_ends(row: Row, message: int) -> tuple[int, int]:
     """Where a message's text ends, and where the token that ends its turn does."""
-    program = row.chat.program
-    parts = program.layout.parts
+    parts = row.chat.list_parts()
     own = [at for at, part in enumerate(parts) if part.message == message]
     if not own:
         raise ChatError("the template leaves out the last turn, so it cannot be extended")
-    text_end = 1 + max((at for at in own if parts[at].slot), default=own[0])
+    text_end = 1 + max((at for at in own if parts[at].kind == "slot"), default=own[0])
     tokens = (at for at in range(text_end, len(parts)) if parts[at].kind == "token")
     turn_end = 1 + max((at for at in own if parts[at].sampled), default=next(tokens, text_end - 1))
     if "tool_calls" in row.chat.conversation.messages[message]:
         text_end = turn_end - 1  # The rest of the call is not ours to invent.
-    start, end = row.locate([program.place(at, True) for at in (text_end, turn_end)])
+    starts = [*(part.start for part in parts), len(row.chat.plan.layout.skeleton)]
+    start, end = row.locate([starts[text_end], starts[turn_end]], rounds_up=True)
     return start, end
 
 
@@ -169,12 +179,12 @@ def _make_up_history(
     count = next(
         (at for at, m in enumerate(new.messages) if m["role"] != "tool"), len(new.messages)
     )
-    results, habits = new.messages[:count], turns.habits
+    results, tools = new.messages[:count], turns.profile.tools
     if not results:
         role = turns.find_last_role(ids)
         return [question, answer] if role == "assistant" else [{"role": role, "content": "Hi"}]
     names = [result.get("name") for result in results]
-    if habits.names_results and not all(names):
+    if tools.names_results and not all(names):
         names = list(read_names(ids))
         if len(names) != count:
             raise ChatError(
@@ -186,7 +196,7 @@ def _make_up_history(
         return {"type": "function", "function": function} | ({"id": call_id} if call_id else {})
 
     messages = [question]
-    for number in range(ids.count(turns.ids[t]) if (t := habits.result_counter) else 0):
+    for number in range(ids.count(turns.ids[t]) if (t := tools.result_counter) else 0):
         messages.append({"role": "assistant", "tool_calls": [call(None, f"zq{number:07}")]})
         messages.append({"role": "tool", "content": "Yes", "tool_call_id": f"zq{number:07}"})
     calls = [

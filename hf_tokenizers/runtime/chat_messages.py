@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
@@ -20,17 +21,24 @@ from .chat_values import (
     read_object,
     view_fields,
 )
-from .plain_text import MAX_CHARACTERS, REASONING_KEYS, ChatError, check_text, size_error
+from .plain_text import MAX_CHARACTERS, REASONING_KEYS, ChatError, check_text, is_text, size_error
 
 NO_MESSAGE = -1
-MAX_MESSAGES, MAX_TOOLS, MAX_ROLE_LENGTH = 100_000, 4096, 64
+MAX_MESSAGES = 100_000
+MAX_TOOLS = 4096
+MAX_ROLE_LENGTH = 64
 TRAIN_ON = ("assistant", "last", "all")
 USUAL_ROLES = frozenset(("system", "user", "assistant", "tool"))
 SYSTEM_ROLES = ("system", "developer")
 KNOWN_ROLES = USUAL_ROLES | {"developer", "model", "observation", "ipython"}
 TRAINING_FLAGS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask")
 _ALL_FLAGS = frozenset((*TRAINING_FLAGS, "masked"))  # That is torchtune's, and means the opposite.
+USUAL_KEYS = frozenset(
+    ("role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name")
+)
 _ROW_KEYS = {"messages", "tools", "functions", "documents", "tool_choice", "parallel_tool_calls"}
+_STRING = frozenset((str,))
+_NOT_TEXT = frozenset((int, float, bool, type(None)))
 _CALL_KEYS = frozenset(("function", "name", "arguments", "type", "id"))
 # A key with one of these words changes what a message means, so it must not go unread.
 _WEIGHTY_KEY = re.compile(
@@ -68,6 +76,7 @@ class Message(TypedDict, total=False):
     tool_calls: list[ToolCall]
     tool_call_id: str
     name: str
+    invalid_tool_calls: list[str]  # Calls that a model sampled, and that could not be parsed.
     weight: int  # Present, as 0, only if the message is not to be trained. Parts have it too.
 
 
@@ -89,7 +98,7 @@ class Request:
     first_new: int = 0  # Earlier messages are in the ids already, so their loss is no error.
     as_sampled: bool = False  # The last reply follows its real prompt, not the finished history.
     now: datetime | None = None  # Stops the template's clock.
-    direct: bool = False  # Renders without tracing: slow, and the reference for tracing.
+    direct: bool = False  # Renders even a shape whose layout is kept, to check that layout.
 
     def accepts(self, field: str, message: int) -> bool:
         return field in self.drop or (self.first_new > 0 and message < self.first_new)
@@ -102,11 +111,13 @@ class Conversation:
     tools: str | None
     documents: Any
     options: Mapping[str, Any] | None
+    size: int  # The characters in all of these, at most.
 
     def select(self, positions: Iterable[int]) -> Conversation:
+        """The messages at these positions, with the same tools, documents and options."""
         kept = list(positions)
-        messages, indices = [self.messages[at] for at in kept], [self.indices[at] for at in kept]
-        return Conversation(messages, indices, self.tools, self.documents, self.options)
+        messages = [self.messages[at] for at in kept]
+        return replace(self, messages=messages, indices=[self.indices[at] for at in kept])
 
 
 def name_message(index: int) -> str:
@@ -115,88 +126,189 @@ def name_message(index: int) -> str:
 
 def read_conversation(given: Any, request: Request) -> Conversation:
     """Check a list of messages, or a mapping with `messages` and its own `tools`."""
-    tools, documents, options = request.tools, request.documents, request.options
-    system = request.system
     if type(given) is not list:
         if isinstance(given, Mapping) and "messages" in given:
-            for key in given.keys() - _ROW_KEYS:
-                refuse_unread_key(str(key), given[key], request.drop)
-            for key in ("functions", "tools"):
-                tools = tools if given.get(key) is None else dump_tools(given[key])
-            system = given.get("system") or system
-            documents = given.get("documents") or documents
-            if own := given.get("chat_template_kwargs"):
-                options = {**(options or {}), **read_object(own, "`chat_template_kwargs`")}
+            request = _add_rows_own_keys(given, request)
             given = given["messages"]
         given = as_list(getattr(given, "messages", given))
     first = 0
-    if system is not None:
-        given, first = [{"role": "system", "content": system}, *given], NO_MESSAGE
+    if request.system is not None:
+        given = [{"role": "system", "content": request.system}, *given]
+        first = NO_MESSAGE
     if len(given) > MAX_MESSAGES:
         raise size_error("the conversation", MAX_MESSAGES, "messages")
+
     messages: list[Message] = []
     size = 0
     try:
         for message in given:
             try:  # Nearly every message is a usual role and a string, and needs no rewriting.
                 text = message["content"]
-                usual = type(text) is str and len(message) == 2 and message["role"] in USUAL_ROLES
+                is_plain = (
+                    len(message) == 2 and type(text) is str and message["role"] in USUAL_ROLES
+                )
             except (LookupError, TypeError):
-                usual = False
-            if not usual:
-                message = read_message(message, request.drop)
-                size += check_value(message)
-            else:
+                is_plain = False
+            if is_plain:
                 size += len(text)
                 if not text.isascii():
                     check_text(text)
+            elif (own_size := measure_if_checked(message)) is not None:
+                size += own_size
+            else:
+                message = read_message(message, request.drop)
+                size += check_value(message)
             if size > MAX_CHARACTERS:
                 raise size_error("the conversation")
             messages.append(message)
     except ChatError as error:
         raise error.at(name_message(first + len(messages))) from None
-    return Conversation(messages, range(first, first + len(messages)), tools, documents, options)
+
+    tools, documents, options = request.tools, request.documents, request.options
+    if tools is not None:
+        size += len(tools)
+    if documents is not None or options:
+        size += len(dump_json(documents, "`documents`"))
+        size += len(dump_json(options, "the template's options"))
+    indices = range(first, first + len(messages))
+    return Conversation(messages, indices, tools, documents, options, size)
+
+
+def _add_rows_own_keys(row: Mapping[str, Any], request: Request) -> Request:
+    """A conversation's own tools, documents and options go before those of the call."""
+    request = copy(request)
+    for key in row.keys() - _ROW_KEYS:
+        refuse_unread_key(str(key), row[key], request.drop)
+    for key in ("functions", "tools"):
+        if row.get(key) is not None:
+            request.tools = dump_tools(row[key])
+    if system := row.get("system"):
+        if request.system not in (None, system):
+            raise ChatError(
+                "it has its own `system`, and another was given with system=; keep one, or join them",
+                "two system texts",
+            )
+        request.system = system
+    request.documents = row.get("documents") or request.documents
+    if own := row.get("chat_template_kwargs"):
+        request.options = {**(request.options or {}), **read_object(own, "`chat_template_kwargs`")}
+    return request
+
+
+def measure_if_checked(message: Any) -> int | None:
+    """The characters in a message that is in the checked form already, as an agent's mostly are."""
+    if type(message) is not dict or not USUAL_KEYS.issuperset(message):
+        return None
+    strings = dict(message)
+    calls = strings.pop("tool_calls", None)
+    texts = [*strings.values()]
+    if "tool_calls" in message:
+        if type(calls) is not list or not calls:
+            return None
+        for call in calls:
+            if not _add_call_texts(call, texts):
+                return None
+    elif "content" not in message:
+        return None
+    if not _STRING.issuperset(map(type, texts)) or message.get("role") not in USUAL_ROLES:
+        return None
+    joined = "".join(texts)
+    if not joined.isascii() and not is_text(joined):
+        return None
+    return len(joined)
+
+
+def _add_call_texts(call: Any, texts: list[Any]) -> bool:
+    """Add all that must be strings in a call. False if it is not in the checked form."""
+    try:
+        function = call["function"]
+        name, arguments = function["name"], function["arguments"]
+        is_checked = (
+            type(call) is type(function) is type(arguments) is dict
+            and call["type"] == "function"
+            and len(call) == 2 + ("id" in call)
+            and len(function) == 2
+            and name.strip()
+        )
+    except (AttributeError, LookupError, TypeError):
+        return False
+    if is_checked:
+        texts += (call.get("id", ""), name, *arguments)
+        texts += [value for value in arguments.values() if type(value) not in _NOT_TEXT]
+    return bool(is_checked)
 
 
 def read_message(given: Any, drop: frozenset[str] = frozenset()) -> Message:
+    """A message in any usual form, in ours. Its texts are still to be checked."""
     rest = {key: value for key, value in as_mapping(given).items() if value is not None}
     if "role" not in rest:
         raise ChatError("it has no `role`", "bad role")
-    role = _read_role(rest.pop("role"))
-    message: Message = {"role": "tool" if role == "function" else role}
+    message: Message = {"role": _read_role(rest.pop("role"))}
     reasonings = [rest.pop(key) for key in REASONING_KEYS if key in rest]
-    if (content := rest.pop("content", None)) is not None:
-        message["content"] = _read_content(content, message["role"], reasonings, drop)
-    if reasonings and not all(isinstance(reasoning, str) for reasoning in reasonings):
-        raise ChatError("`reasoning_content` must be a string, in a reply", "reasoning")
-    reasoning = "\n\n".join(dict.fromkeys(filter(None, reasonings))) if reasonings else ""
-    if reasoning or (reasonings and role == "assistant"):  # Some templates write an empty one.
-        message["reasoning_content"] = reasoning
-    calls = read_list(rest.pop("tool_calls", []), "`tool_calls`")
-    if older_call := rest.pop("function_call", None):
-        calls.append(older_call)
-    if calls:
-        message["tool_calls"] = [_read_call(call, n, drop) for n, call in enumerate(calls, 1)]
-    elif content is None:
-        if not reasoning:
+    if "content" in rest:
+        message["content"] = _read_content(rest.pop("content"), message["role"], reasonings, drop)
+    if reasonings:
+        _add_reasoning(message, reasonings)
+    if calls := _pop_calls(rest, drop):
+        message["tool_calls"] = calls
+    if invalid := rest.pop("invalid_tool_calls", None):
+        message["invalid_tool_calls"] = _read_invalid_calls(invalid)
+    says_more = calls or invalid or message.get("reasoning_content")
+    if "content" not in message and not calls:
+        if not says_more:
             raise ChatError("`content` must be a string or a list of parts, but is missing or null")
         message["content"] = ""
-    parts = message.get("content")
-    is_muted = isinstance(parts, list) and parts and all("weight" in part for part in parts)
-    if not _pop_training_flags(rest) or (is_muted and not (calls or reasoning)):
+    for key in ("tool_call_id", "name"):
+        if key in rest:
+            rest[key] = str.__str__(str(rest[key]))
+    if not _pop_training_flags(rest) or (_has_only_untrained_parts(message) and not says_more):
         message["weight"] = 0
     return {**message, **rest}  # type: ignore[typeddict-item]
 
 
-def refuse_unread_key(key: str, value: Any, drop: frozenset[str]) -> None:
-    """For a key that neither we nor the template read. Ids, dates and the like do no harm."""
+def _add_reasoning(message: Message, reasonings: list[Any]) -> None:
+    if not all(isinstance(reasoning, str) for reasoning in reasonings):
+        raise ChatError("`reasoning_content` must be a string, in a reply", "reasoning")
+    reasoning = "\n\n".join(dict.fromkeys(map(str.__str__, filter(None, reasonings))))
+    if reasoning or message["role"] == "assistant":  # Some templates write an empty one.
+        message["reasoning_content"] = reasoning
+
+
+def _pop_calls(fields: dict[str, Any], drop: frozenset[str]) -> list[ToolCall]:
+    calls = read_list(fields.pop("tool_calls", []), "`tool_calls`")
+    if older_call := fields.pop("function_call", None):
+        calls.append(older_call)
+    return [_read_call(call, number, drop) for number, call in enumerate(calls, 1)]
+
+
+def _read_invalid_calls(given: Any) -> list[str]:
+    texts = as_list(given, "`invalid_tool_calls`")
+    if not all(isinstance(text, str) for text in texts):
+        raise ChatError("`invalid_tool_calls` must be a list of strings", "bad tool call")
+    return list(map(str.__str__, texts))
+
+
+def _has_only_untrained_parts(message: Message) -> bool:
+    parts = message.get("content")
+    return isinstance(parts, list) and bool(parts) and all("weight" in part for part in parts)
+
+
+def is_weighty_key(key: str, value: Any) -> bool:
+    """Whether a key changes what a message means. Ids, dates and the like do not."""
+    if value is None or (isinstance(value, (str, list, dict)) and not value):
+        return False
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
-    is_empty = value is None or (isinstance(value, (str, list, dict)) and not value)
     is_off = value is False and not re.search("loss|train|mask|weight", words)
-    is_weighty = _WEIGHTY_KEY.search(words) and not (is_off or _METADATA_KEY.search(words))
-    if isinstance(value, (str, int, float)) and not is_weighty:
-        is_weighty = bool(_WEIGHTY_PAIR.fullmatch(f"{words}={value!s:.40}".lower()))
-    if is_weighty and not (is_empty or key in drop):
+    if _WEIGHTY_KEY.search(words) and not (is_off or _METADATA_KEY.search(words)):
+        return True
+    if isinstance(value, (str, int, float)):
+        return bool(_WEIGHTY_PAIR.fullmatch(f"{words}={value!s:.40}".lower()))
+    return False
+
+
+def refuse_unread_key(key: str, value: Any, drop: frozenset[str]) -> None:
+    """For a key that neither we nor the template read."""
+    if key not in drop and is_weighty_key(key, value):
         raise ChatError(
             f"it has `{key:.60}`, which neither this tokenizer nor its template reads; remove it, "
             f"or accept its loss with drop=[{key!r:.60}]",
@@ -215,7 +327,7 @@ def _read_role(role: Any) -> str:
             "characters, with no `<`, `[` or outer space",
             "bad role",
         )
-    return str.__str__(role)
+    return "tool" if role == "function" else str.__str__(role)
 
 
 def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozenset[str]) -> Any:
@@ -297,6 +409,13 @@ def _read_call(given: Any, number: int, drop: frozenset[str]) -> ToolCall:
 def dump_tools(tools: Any) -> str | None:
     """Schemas or Python functions as JSON, a form that is quick to compare."""
     return tools if tools is None or isinstance(tools, str) else dump_json(tools, "`tools`")
+
+
+def read_documents(given: Any) -> list[dict[str, Any]]:
+    documents = read_data(given, "`documents`")
+    if not (isinstance(documents, list) and all(isinstance(each, dict) for each in documents)):
+        raise ChatError("`documents` must be a list of dicts with `title` and `text`")
+    return documents
 
 
 def read_tools(text: str) -> list[dict[str, Any]]:

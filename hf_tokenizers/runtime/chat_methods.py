@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -12,11 +14,20 @@ import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .chat_batches import Output, as_batch, build_batch
-from .chat_encoding import ChatEncoder, for_each_chat
+from .chat_encoder import ChatEncoder, for_each_chat
 from .chat_history import extend
 from .chat_messages import Request, dump_tools, read_conversation
-from .chat_packing import Chat, Row
 from .chat_responses import as_ids
+from .chat_rows import Chat, Row
+from .chat_training_rows import (
+    fit_replies,
+    fit_turns,
+    plan_replies,
+    plan_turns,
+    spell,
+    spell_as_sampled,
+    split_replies,
+)
 from .chat_values import as_list, as_names
 from .plain_text import REASONING_KEYS, ChatError
 from .reply_methods import ReplyMixin
@@ -173,12 +184,12 @@ class ChatMixin(ReplyMixin):
         2
         """
         encoder, request = self.chat_encoder, make_request("closed", train_on or "", **options)
-        groups = for_each_chat(encoder.plan_turns, as_batch(conversation)[0], request)
+        conversations, _ = as_batch(conversation)
+        groups = for_each_chat(partial(plan_turns, encoder), conversations, request, max_length)
         output = Output(True, return_tensors, padding, max_length, padding_side)
         rows = iter(encoder.encode([chat for group in groups for chat in group]))
-        fitted = for_each_chat(
-            lambda group: [encoder.fit(next(rows), max_length, cut_replies) for _ in group], groups
-        )
+        encoded = [list(islice(rows, len(group))) for group in groups]
+        fitted = for_each_chat(partial(fit_turns, encoder), encoded, max_length, cut_replies)
         return self._label([row for group in fitted for row in group], output, return_details)
 
     def _label(self, rows: list[Row], output: Output, return_details: bool) -> BatchEncoding:
@@ -207,8 +218,8 @@ class ChatMixin(ReplyMixin):
         """
         encoder = self.chat_encoder
         replies = {"chosen": chosen, "rejected": rejected}
-        rows = encoder.encode(encoder.plan_replies(prompt, replies, make_request(**options)))
-        ids = encoder.split_replies(encoder.fit_replies(rows, max_length))
+        rows = encoder.encode(plan_replies(encoder, prompt, replies, make_request(**options)))
+        ids = split_replies(fit_replies(encoder, rows, max_length))
         return dict(zip(("prompt_ids", "chosen_ids", "rejected_ids"), ids, strict=True))
 
     def extend_chat(
@@ -235,7 +246,10 @@ class ChatMixin(ReplyMixin):
         request = make_request(_choose_ending(add_generation_prompt, False), **options)
         new = read_conversation(messages, request)
         turns = self._get_turn_finder(new.tools is not None)
-        if ids in ([], [turns.ids.get(turns.habits.opening or "")]):  # BOS alone is no turn.
+        if ids in (
+            [],
+            [turns.ids.get(turns.profile.turns.chat_opener or "")],
+        ):  # BOS alone is no turn.
             return encoder.encode([encoder.plan_checked(new, request)])[0].list_ids()
         return ids + extend(encoder, turns, ids, new, request, history, self._name_last_calls)
 
@@ -253,10 +267,11 @@ class ChatMixin(ReplyMixin):
         after = read_conversation(
             [*before.messages, *as_list(messages)], replace(request, system=None)
         )
-        after = replace(before, messages=after.messages, indices=after.indices)
-        longer = encoder.spell(encoder.plan_checked(after, request))
+        size = before.size + after.size
+        after = replace(before, messages=after.messages, indices=after.indices, size=size)
+        longer = spell(encoder, encoder.plan_checked(after, request))
         try:
-            return longer.startswith(encoder.spell_as_sampled(before, request))
+            return longer.startswith(spell_as_sampled(encoder, before, request))
         except ChatError as error:
             if error.cause == "no labels":  # The template moves some text out of its reply.
                 return False
@@ -305,7 +320,7 @@ class ChatMixin(ReplyMixin):
     apply_chat_template.__signature__ = _STOCK_SIGNATURE  # type: ignore[attr-defined]
 
     def _write(self, encoder: ChatEncoder, chat: Chat) -> str:
-        return encoder.write(chat)
+        return chat.plan.packing.write(chat.texts)
 
 
 def _read_call(call: SimpleNamespace, given: dict[str, Any], encoder: ChatEncoder) -> Request:

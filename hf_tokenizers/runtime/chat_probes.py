@@ -1,278 +1,279 @@
-"""What a template accepts, learnt by rendering a few small chats."""
+"""Learns a template's profile. This file has the forms that it takes, and `chat_turn_probes.py` the
+tokens around its turns."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Collection, Mapping
-from datetime import datetime
-from functools import cached_property
+from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple
+from os.path import commonprefix
+from typing import Any
 
-from .chat_placeholders import Sealed, Trace, spell
-from .chat_sandbox import ChatTemplate
-from .plain_text import ChatError, match_any
+from .chat_probe_chats import (
+    ANSWER,
+    CALL_ID,
+    FIRST,
+    KEY,
+    NAME,
+    RESULT,
+    SCHEMA,
+    SECOND,
+    THOUGHT,
+    TOOL,
+    VALUE,
+    Probe,
+    Prober,
+    between,
+    is_dumped,
+)
+from .chat_profile import (
+    CallForm,
+    ContentForms,
+    Delimiters,
+    ReasoningProfile,
+    TemplateProfile,
+    ToolProfile,
+    TurnProfile,
+)
+from .chat_spelling import THINK, THINK_END
+from .chat_template import ChatTemplate
+from .chat_turn_probes import probe_turns
 
-Probe = dict[str, Any]
-ABSENT: Any = object()
-THINK_END = "</think>"  # Datasets end inline reasoning with this, whatever model they are for.
-# Words that no template writes by itself.
-FIRST, SECOND, ANSWER, RESULT, THOUGHT = "Zqfirst", "Zqsecond", "Zqanswer", "Zqresult", "Zqthought"
-NAME, KEY, VALUE, CALL_ID = "zqname", "zqkey", "Zqvalue", "zqcall001"
-_PARAMETERS = {"type": "object", "properties": {KEY: {"type": "string", "description": "It."}}}
-_SCHEMA = {"name": NAME, "description": "Zqtool", "parameters": {**_PARAMETERS, "required": [KEY]}}
-TOOL = {"type": "function", "function": _SCHEMA}
+
+def list_markup(added_tokens: Collection[str]) -> frozenset[str]:
+    """Added words and runs of whitespace are vocabulary, whoever writes them."""
+    return frozenset(t for t in added_tokens if len(t) > 1 and re.search(r"[^\w\s]", t))
 
 
-class ContentForms(NamedTuple):
-    text: bool
-    parts: bool
+def probe(
+    template: ChatTemplate,
+    special_tokens: Mapping[str, Any],
+    markup: Collection[str],
+    configured_stops: frozenset[str] = frozenset(),
+) -> TemplateProfile:
+    """`markup` holds the added tokens that may open or close something."""
+    prober = Prober(template, special_tokens, markup)
+    for role in ("user", "assistant", "system", "developer"):
+        prober.content_forms[role] = _probe_content(prober, role)
+    takes_wrapped, takes_bare = (_writes_tool(prober, tool) for tool in (TOOL, SCHEMA))
+    if takes_bare and not takes_wrapped:
+        prober.tools = [SCHEMA]
+    call_form = _find_call_form(prober)
+    prober.content_forms["tool"] = _probe_content(prober, "tool", call_form)
+
+    reasoning_form, reasoned = _find_reasoning_form(prober)
+    turns = probe_turns(prober, call_form, reasoned, configured_stops)
+    samples = [prober.render_history(), prober.render_instructed(), *template.strings]
+    if call_form:
+        samples.append(prober.render_with_tools(prober.list_exchange(call_form)))
+    return TemplateProfile(
+        template=template,
+        special_tokens=special_tokens,
+        configured_stops=configured_stops,
+        content_forms=prober.content_forms,
+        reply_roles=_find_reply_roles(prober),
+        takes_developer=_takes_developer(prober),
+        tools=_probe_tools(prober, call_form, turns, takes_wrapped, takes_bare),
+        reasoning=_probe_reasoning(prober, reasoning_form, reasoned, call_form, turns),
+        turns=turns,
+        written_tokens=frozenset(prober.find_tokens("\n".join(samples))) | turns.delimiters,
+    )
 
 
-class CallForm(NamedTuple):
-    """How a template wants a call and its result."""
+def writes_media(profile: TemplateProfile, role: str, part: Probe) -> bool:
+    """Whether the template writes something for such a part. Their kinds are too many to list."""
+    prober = Prober(profile.template, profile.special_tokens, ())
+    prober.content_forms.update(profile.content_forms)
+    text = {"type": "text", "text": FIRST}
+    rendered = prober.render_message(role, [part, text], profile.tools.call_form)
+    without = prober.render_message(role, [text], profile.tools.call_form)
+    if FIRST not in rendered or is_dumped(FIRST, rendered):
+        return False
+    return rendered.split() != without.split()
 
-    as_json: bool = False
-    content: Any = ABSENT  # What stands for "no text" beside the call.
-    needs_ids: bool = False
-    needs_names: bool = False
+
+def _probe_content(prober: Prober, role: str, call_form: CallForm | None = None) -> ContentForms:
+    parts = [{"type": "text", "text": word} for word in (FIRST, SECOND)]
+    rendered = prober.render_message(role, parts, call_form)
+    takes_parts = FIRST in rendered and SECOND in rendered and not is_dumped(FIRST, rendered)
+    takes_text = FIRST in prober.render_message(role, FIRST, call_form)
+    if not (takes_text or takes_parts):  # It may read the first part alone.
+        takes_text = FIRST not in rendered
+    return ContentForms(takes_text, takes_parts)
 
 
-class Forms:
-    """The form in which one template wants each field."""
+def _takes_developer(prober: Prober) -> bool:
+    contents = (FIRST, [{"type": "text", "text": FIRST}])
+    return any(FIRST in prober.render_message("developer", content) for content in contents)
 
-    # Where these are true, generation tags say what the model samples, and markers keep their ids
-    # in replies alone. That is so for the built-in formats.
-    is_built_in = False
 
-    def __init__(
-        self,
-        template: ChatTemplate,
-        special_tokens: Mapping[str, Any],
-        added_tokens: Collection[str],
-        stop_tokens: Collection[str] = (),
-    ) -> None:
-        self.template, self.special_tokens, self.stops = template, special_tokens, stop_tokens
-        # Added words and runs of whitespace are vocabulary, whoever writes them.
-        self._markup = {t for t in added_tokens if t[1:] and re.search(r"[^\w\s]", t)}
-        self._token = re.compile(match_any(self._markup))
-        self._forms: dict[str, ContentForms] = {}
-        self._media: dict[tuple[str, str], bool] = {}
+def _find_reply_roles(prober: Prober) -> tuple[str, ...]:
+    usual = prober.render_reply()
+    if usual and usual == prober.render_reply(role="model"):
+        return ("assistant", "model")
+    return ("assistant",)
 
-    def render(self, messages: list[Probe], prompt: bool = False, tools: Any = None) -> str:
-        """Empty if the template refuses. Some cannot do without tools, so those are tried too."""
-        variables = {"messages": messages, "tools": tools, "documents": None}
-        variables |= {"add_generation_prompt": prompt, **self.special_tokens}
-        try:
-            return self.template.render(variables, Trace(datetime(2000, 1, 1)))
-        except ChatError:
-            return self.render(messages, prompt, [TOOL]) if tools is None else ""
 
-    def say(self, role: str, text: str) -> Probe:
-        needs_parts = not self.content_forms(role).text
-        return {"role": role, "content": [{"type": "text", "text": text}] if needs_parts else text}
+def _writes_tool(prober: Prober, tool: Probe) -> bool:
+    return KEY in prober.render([prober.say("user", FIRST)], True, [tool])
 
-    def _show(self, role: str, content: Any) -> str:
-        """Render the smallest chat that has a message in this role."""
-        message = {"role": role, "content": content}
-        if role == "user":
-            return self.render([message], True)
-        if role in ("system", "developer"):
-            return self.render([message, self.say("user", "Hi")], True)
-        if role == "tool":
-            *before, result = self._list_exchange(self.call_form or CallForm())
-            return self.render([*before, result | message], True, self.probe_tools)
-        return self.render([self.say("user", "Hi"), message])
 
-    def content_forms(self, role: str) -> ContentForms:
-        role = role if role in ("system", "developer", "assistant", "tool") else "user"
-        if role not in self._forms:
-            shown = self._show(role, [{"type": "text", "text": word} for word in (FIRST, SECOND)])
-            takes_parts = FIRST in shown and SECOND in shown and not _is_dumped(FIRST, shown)
-            takes_text = FIRST in self._show(role, FIRST)
-            if not (takes_text or takes_parts):  # It may read the first part alone.
-                takes_text = FIRST not in shown
-            self._forms[role] = ContentForms(takes_text, takes_parts)
-        return self._forms[role]
+def _writes_call(prober: Prober, form: CallForm, call_id: str = CALL_ID) -> bool:
+    """Whether the call comes out whole, and not as Python prints it or quoted twice."""
+    exchange = prober.list_exchange(form, call_id=call_id)
+    rendered = prober.render_with_tools(exchange)
+    if VALUE not in rendered or f"'{KEY}': '" in rendered or f'\\"{VALUE}' in rendered:
+        return False
+    return rendered.count("None") <= prober.render_with_tools(exchange[:1]).count("None")
 
-    def writes_media(self, role: str, part: Probe) -> bool:
-        if (key := (role, repr(part))) not in self._media:
-            text = {"type": "text", "text": FIRST}
-            shown, without = self._show(role, [part, text]), self._show(role, [text])
-            self._media = dict(list(self._media.items())[-64:])
-            self._media[key] = (
-                FIRST in shown and shown.split() != without.split() and not _is_dumped(FIRST, shown)
-            )
-        return self._media[key]
 
-    @cached_property
-    def takes_developer(self) -> bool:
-        parts = [{"type": "text", "text": FIRST}]
-        return any(FIRST in self._show("developer", content) for content in (FIRST, parts))
-
-    @cached_property
-    def result_types(self) -> tuple[type, ...]:
-        """The types besides text in which it takes a tool's result."""
-        record = {"type": "text", "text": FIRST, KEY: RESULT}  # It must not be taken for a part.
-        items = [record, 4711, True, VALUE]
-        mapping, listed, number = (self._show("tool", each) for each in (record, items, 4711))
-        takes = {
-            dict: RESULT in mapping and f"'{RESULT}'" not in mapping,
-            list: "".join(json.dumps(items).split()) in "".join(listed.split()),
-            **dict.fromkeys((int, float), "4711" in number),
-        }
-        return tuple(kind for kind, is_written in takes.items() if is_written)
-
-    @cached_property
-    def reply_roles(self) -> tuple[str, ...]:
-        question, reply = self.say("user", FIRST), self.say("assistant", ANSWER)
-        usual, renamed = (self.render([question, r]) for r in (reply, reply | {"role": "model"}))
-        return ("assistant", "model") if usual and usual == renamed else ("assistant",)
-
-    @cached_property
-    def tool_forms(self) -> tuple[bool, bool]:
-        """Whether it writes a tool that is wrapped in `{"function": ...}`, and a bare one."""
-        question = [self.say("user", FIRST)]
-        wrapped, bare = (KEY in self.render(question, True, [tool]) for tool in (TOOL, _SCHEMA))
-        return wrapped, bare
-
-    @property
-    def probe_tools(self) -> list[Probe]:
-        return [_SCHEMA if self.tool_forms == (False, True) else TOOL]
-
-    def _list_exchange(self, form: CallForm, count: int = 1) -> list[Probe]:
-        """A question, a reply with `count` calls, and the first call's result."""
-        arguments = f'{{"{KEY}": "{VALUE}"}}' if form.as_json else {KEY: VALUE}
-        call: Probe = {"type": "function", "function": {"name": NAME, "arguments": arguments}}
-        result: Probe = {"role": "tool", "content": RESULT}
-        if form.needs_ids:
-            call["id"] = result["tool_call_id"] = CALL_ID
-        if form.needs_names:
-            result["name"] = NAME
-        reply = {"role": "assistant", "tool_calls": [call] * count}
-        if form.content is not ABSENT:
-            reply["content"] = form.content
-        return [self.say("user", FIRST), reply, result]
-
-    def writes_call(self, form: CallForm) -> bool:
-        """Whether the call comes out whole, and not as Python prints it or quoted twice."""
-        exchange = self._list_exchange(form)
-        shown = self.render(exchange, True, self.probe_tools)
-        is_garbled = f"'{KEY}': '" in shown or f'\\"{VALUE}' in shown
-        baseline = self.render(exchange[:1], True, self.probe_tools)
-        return VALUE in shown and not is_garbled and shown.count("None") <= baseline.count("None")
-
-    @cached_property
-    def call_form(self) -> CallForm | None:
-        """The plainest form that works, or None for a template that writes no calls."""
-        if "tool_calls" not in self.template.keys:
-            return None
-        choices = product((False, True), (False, True), (ABSENT, "", None), (False, True))
-        forms = (CallForm(as_json, text, ids, names) for names, ids, text, as_json in choices)
-        form = next(filter(self.writes_call, forms), None)
-        if form and form.content is ABSENT:  # With no content at all, some leave the turn open.
-            both = (self._list_exchange(each)[:2] for each in (form, form._replace(content="")))
-            absent, empty = (self.render(chat, False, self.probe_tools) for chat in both)
-            if empty.startswith(absent) and self.find_tokens(empty[len(absent) :]):
-                return form._replace(content="")
+def _find_call_form(prober: Prober) -> CallForm | None:
+    """The plainest form that works, or None for a template that writes no calls."""
+    if "tool_calls" not in prober.template.keys:
+        return None
+    choices: Any = product((False, True), (False, True), ("absent", "empty", "null"), (False, True))
+    forms = (CallForm(as_json, no_text, ids, names) for names, ids, no_text, as_json in choices)
+    form = next((form for form in forms if _writes_call(prober, form)), None)
+    if form is None or form.no_text != "absent":
         return form
-
-    def _watch(self, messages: list[Probe], tools: Any) -> Trace:
-        """Trace a chat that holds the first three placeholders."""
-        trace = Trace(datetime.now(), 3, ())
-        variables = {"messages": messages, "add_generation_prompt": True, "documents": None}
-        try:
-            self.template.render({**self.special_tokens, **variables, "tools": tools}, trace)
-        except ChatError:
-            trace.is_exact = False
-        return trace
-
-    @cached_property
-    def sought(self) -> frozenset[str]:
-        """What it looks for in the texts of an ordinary chat. More is learnt from real ones."""
-        roles = ("user", "assistant", "user")
-        chat = [self.say(role, spell(number)) for number, role in enumerate(roles)]
-        return frozenset(
-            self._watch(chat, None).new_constants | ({THINK_END} if self.takes_reasoning else set())
-        )
-
-    @cached_property
-    def only_writes_tools(self) -> bool:
-        """Whether it at most writes each tool as JSON, without looking inside."""
-        return self._watch([self.say("user", FIRST)], [Sealed(spell(0))]).is_exact
-
-    @cached_property
-    def only_writes_calls(self) -> bool:
-        """Whether it writes a call's name and its arguments as JSON, without looking at them."""
-        if self.call_form is None:
-            return False
-        exchange = self._list_exchange(self.call_form)
-        arguments = spell(1) if self.call_form.as_json else Sealed(spell(1))
-        exchange[1]["tool_calls"][0]["function"] = {"name": spell(0), "arguments": arguments}
-        trace = self._watch(exchange, self.probe_tools)
-        return trace.is_exact and NAME not in trace.new_constants
-
-    @cached_property
-    def takes_empty_text_with_calls(self) -> bool:
-        return self.call_form is None or self.writes_call(self.call_form._replace(content=""))
-
-    @cached_property
-    def reads_call_ids(self) -> bool:
-        exchange = self._list_exchange((self.call_form or CallForm())._replace(needs_ids=True))
-        is_named = not self.template.keys.isdisjoint(("id", "tool_call_id"))
-        return is_named or CALL_ID in self.render(exchange, True, self.probe_tools)
-
-    @cached_property
-    def call_text_is_reasoning(self) -> bool:
-        """Whether it writes the text beside a call, and leaves it out once it has an answer."""
-        exchange = self._list_exchange((self.call_form or CallForm())._replace(content=THOUGHT))
-        answered = [*exchange, self.say("assistant", ANSWER), self.say("user", SECOND)]
-        now, later = (self.render(chat, True, self.probe_tools) for chat in (exchange, answered))
-        return THOUGHT in now and ANSWER in later and THOUGHT not in later
-
-    @cached_property
-    def has_one_text_with_calls(self) -> bool:
-        """Whether it writes the text beside a call as reasoning, and so refuses to take both."""
-        exchange = self._list_exchange((self.call_form or CallForm())._replace(content=ANSWER))
-        exchange[1] |= {"reasoning_content": THOUGHT, "thinking": THOUGHT}
-        return self.call_text_is_reasoning and not self.render(exchange, True, self.probe_tools)
-
-    def _show_reasoning(self, fields: Probe) -> str:
-        return self.render([self.say("user", FIRST), self.say("assistant", ANSWER) | fields])
-
-    @cached_property
-    def reasoned(self) -> str:
-        """A reply with reasoning, given under the two names that transformers gives it."""
-        return self._show_reasoning({"reasoning_content": THOUGHT, "thinking": THOUGHT})
-
-    @cached_property
-    def rewrites_reasoning(self) -> bool:
-        """Whether it writes a last reply's reasoning, in some form."""
-        inline = self._show_reasoning(self.say("assistant", f"<think>{THOUGHT}</think>{ANSWER}"))
-        return self.takes_reasoning or (THOUGHT in inline and THINK_END in self.template.strings)
-
-    @property
-    def takes_reasoning(self) -> bool:
-        """Whether it reads reasoning from a field or a part of its own."""
-        return THOUGHT in self.reasoned or self.reasoning_form != "reasoning_content"
-
-    @cached_property
-    def reasoning_form(self) -> str:
-        """The key or the kind of part under which the template looks for reasoning."""
-        if THOUGHT not in self.reasoned:
-            if THOUGHT in self._show_reasoning({"reasoning": THOUGHT}):
-                return "reasoning"
-            parts = [{"type": "thinking", "thinking": THOUGHT}, {"type": "text", "text": ANSWER}]
-            shown = self._show_reasoning({"content": parts})
-            if THOUGHT in shown and not _is_dumped(THOUGHT, shown):
-                return "part"
-        return "reasoning_content"
-
-    def find_tokens(self, text: str) -> list[str]:
-        return [token for token in self._token.findall(text) if token in self._markup]
+    with_empty_text = replace(form, no_text="empty")
+    absent = prober.render_with_tools(prober.list_exchange(form)[:2], prompt=False)
+    empty = prober.render_with_tools(prober.list_exchange(with_empty_text)[:2], prompt=False)
+    leaves_turn_open = empty.startswith(absent) and prober.find_tokens(empty[len(absent) :])
+    return with_empty_text if leaves_turn_open else form
 
 
-def _is_dumped(word: str, shown: str) -> bool:
-    """Whether the part that holds `word` was printed as a dict, not read."""
-    return bool(re.search(rf"""(text|thinking)\W+{word}\\?['"]""", shown))
+def _probe_tools(
+    prober: Prober, found: CallForm | None, turns: TurnProfile, wrapped: bool, bare: bool
+) -> ToolProfile:
+    form = found or CallForm()
+    with_ids = replace(form, needs_ids=True)
+    answered = prober.render_with_tools(prober.list_exchange(form))
+    answered_by_id = prober.render_with_tools(prober.list_exchange(with_ids))
+    names_ids = not prober.template.keys.isdisjoint(("id", "tool_call_id"))
+    results_look_back, result_counter = _probe_later_results(prober, with_ids)
+    return ToolProfile(
+        takes_wrapped=wrapped,
+        takes_bare=bare,
+        call_form=form,
+        takes_empty_text=not found or _writes_call(prober, replace(form, no_text="empty")),
+        reads_ids=names_ids or CALL_ID in answered_by_id,
+        takes_short_ids=not found or _writes_call(prober, with_ids, CALL_ID[:4]),
+        takes_long_ids=not found or _writes_call(prober, with_ids, CALL_ID * 3),
+        call_delimiters=_find_call_delimiters(prober, form, turns),
+        result_types=_find_result_types(prober, form),
+        names_results=any(NAME in each.rpartition(VALUE)[2] for each in (answered, answered_by_id)),
+        results_look_back=results_look_back,
+        result_counter=result_counter,
+    )
+
+
+def _probe_later_results(prober: Prober, form: CallForm) -> tuple[bool, str | None]:
+    """Whether a second round's result differs from a first's, and a token that counts them."""
+    question, *first = prober.list_exchange(form)
+    _, *second = prober.list_exchange(form, call_id=CALL_ID[::-1])
+    chats = ([question], [question, *second], [question, *first, *second])
+    rendered = [prober.render_with_tools(chat) for chat in chats]
+    once, twice = (each.rpartition(VALUE)[2] for each in rendered[1:])
+    if once == twice or VALUE not in rendered[1]:
+        return False, None
+    for token in reversed(prober.find_tokens(once)):
+        if [each.count(token) for each in rendered] == [0, 1, 2]:
+            return True, token
+    return True, None
+
+
+def _find_call_delimiters(prober: Prober, form: CallForm, turns: TurnProfile) -> Delimiters:
+    """The tokens that start and finish a reply of one call, with the whitespace inside them."""
+    question, reply, _ = exchange = prober.list_exchange(form)
+    answered = prober.render_with_tools(exchange)
+    before = between(answered[: answered.rfind(VALUE)], FIRST, NAME)
+    header = prober.render_with_tools([question]).rpartition(FIRST)[2]
+    before = before[len(commonprefix([before, header])) :].rpartition(THINK_END)[2].lstrip()
+    after = prober.render_with_tools([question, reply], prompt=False).rpartition(VALUE)[2]
+    for delimiter in turns.delimiters.union(turns.stop_tokens):
+        after = after.partition(delimiter)[0]
+    opening = prober.finder.find_at(before, 0)
+    if opening is None or opening.name in turns.delimiters:
+        return Delimiters("", "")
+    inner = before[opening.end :]
+    opening_text = before[: len(before) - len(inner.lstrip())]
+    closings = list(prober.finder.find_all(after))
+    if not closings:
+        return Delimiters(opening_text, "")
+    start = len(after[: closings[-1].start].rstrip())
+    return Delimiters(opening_text, after[start : closings[-1].end])
+
+
+def _find_result_types(prober: Prober, form: CallForm) -> tuple[type, ...]:
+    record = {"type": "text", "text": FIRST, KEY: RESULT}  # It must not be taken for a part.
+    items = [record, 4711, True, VALUE]
+    types: list[type] = []
+    rendered = prober.render_message("tool", record, form)
+    if RESULT in rendered and f"'{RESULT}'" not in rendered:
+        types.append(dict)
+    rendered = prober.render_message("tool", items, form)
+    if "".join(json.dumps(items).split()) in "".join(rendered.split()):
+        types.append(list)
+    if "4711" in prober.render_message("tool", 4711, form):
+        types += (int, float)
+    return tuple(types)
+
+
+def _find_reasoning_form(prober: Prober) -> tuple[str | None, str]:
+    """Where the template looks for reasoning, and a reply that has some."""
+    parts = [{"type": "thinking", "thinking": THOUGHT}, {"type": "text", "text": ANSWER}]
+    forms: dict[str, Probe] = {
+        # transformers gives it under both of these names.
+        "reasoning_content": {"reasoning_content": THOUGHT, "thinking": THOUGHT},
+        "reasoning": {"reasoning": THOUGHT},
+        "part": {"content": parts},
+    }
+    for form, fields in forms.items():
+        rendered = prober.render_reply(**fields)
+        if THOUGHT in rendered and not (form == "part" and is_dumped(THOUGHT, rendered)):
+            return form, rendered
+    return None, ""
+
+
+def _probe_reasoning(
+    prober: Prober, form: str | None, reasoned: str, found: CallForm | None, turns: TurnProfile
+) -> ReasoningProfile:
+    question, call, result = prober.list_exchange(found or CallForm())
+    thoughts = {"reasoning_content": THOUGHT, "thinking": THOUGHT}
+    # Some write reasoning only before a call.
+    sample = reasoned or prober.render_with_tools([question, call | thoughts, result])
+
+    remarked = [question, call | {"content": THOUGHT}, result]
+    answered = [*remarked, prober.say("assistant", ANSWER), prober.say("user", SECOND)]
+    later = prober.render_with_tools(answered)
+    is_remark_left_out = ANSWER in later and THOUGHT not in later
+    covers_call_text = is_remark_left_out and THOUGHT in prober.render_with_tools(remarked)
+    with_both = prober.render_with_tools([question, call | {"content": ANSWER} | thoughts, result])
+
+    inline = prober.template.spelling.claim(f"{THINK}{THOUGHT}{THINK_END}{ANSWER}")
+    keeps_inline = THOUGHT in prober.render_reply(**prober.say("assistant", inline))
+    return ReasoningProfile(
+        form=form,
+        is_written=bool(form) or (keeps_inline and THINK_END in prober.template.strings),
+        delimiters=_find_reasoning_delimiters(prober, sample, turns),
+        covers_call_text=covers_call_text,
+        excludes_call_text=covers_call_text and not with_both,
+        ends=frozenset(prober.find_tokens(between(reasoned, THOUGHT, ANSWER))),
+    )
+
+
+def _find_reasoning_delimiters(
+    prober: Prober, sample: str, turns: TurnProfile
+) -> Delimiters | None:
+    before = between(sample, FIRST, THOUGHT)
+    after = sample.partition(THOUGHT)[2]
+    if before and THINK_END in after:
+        return Delimiters(THINK, THINK_END)
+    openings = list(prober.finder.find_all(before))
+    closings = prober.find_tokens(after)
+    if not (openings and closings) or {openings[-1].name, closings[0]} & turns.delimiters:
+        return None
+    return Delimiters(before[openings[-1].start :].strip(), closings[0])

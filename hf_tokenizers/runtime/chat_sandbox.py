@@ -1,313 +1,365 @@
-"""transformers' Jinja sandbox, fitted to tell a `Trace` whenever a template looks at text."""
+"""transformers' Jinja sandbox, with its globals and filters, made to keep tags and to pay for work.
+
+Every attribute and call that `chat_inlining.py` does not write inline is checked here by Jinja's
+`ImmutableSandboxedEnvironment`, as it is in transformers.
+"""
 
 from __future__ import annotations
 
-import json
 import operator
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache, partial, wraps
-from types import BuiltinMethodType
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache, partial, reduce, wraps
 from typing import Any
 
-from jinja2 import TemplateError, meta, nodes
+from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
-from jinja2.runtime import LoopContext, Macro
+from jinja2.filters import make_attrgetter
+from jinja2.parser import Parser
+from jinja2.runtime import Context, LoopContext, Macro, Markup, escape
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.visitor import NodeTransformer
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-from .chat_placeholders import (
-    CURRENT_TRACE,
-    MAX_PLACEHOLDERS,
-    OPENING,
-    PLACEHOLDER,
-    TAG_END,
-    TAG_START,
-    Edit,
-    Sealed,
-    Trace,
-    holds_placeholder,
+from .chat_budget import BUDGET, pay_for_loop
+from .chat_filters import (
+    TaggedHtml,
+    as_html,
+    follow,
+    join_with,
+    replace,
+    to_text,
+    write_json,
 )
-from .plain_text import ChatError
+from .chat_inlining import InliningGenerator, PlainLoop, PlainNamespace
+from .chat_spelling import TAG_END, TAG_START, Spelling
+from .chat_tagged_text import TaggedData, TaggedText, ask, give_up, join
 
-_DICT_ATTRIBUTES = frozenset(dir(dict))
-_HARMLESS: set[tuple[type, str]]
-_HARMLESS = {(LoopContext, name) for name in ("first", "last", "index", "index0")}
-_HARMLESS |= {(str, name) for name in ("split", "strip", "lstrip", "rstrip", "startswith")}
-# These filters move the items of a list about without reading them. So do the tests below.
-_ARRANGING = {"list", "first", "last", "reverse", "join", "items", "length", "count"}
-_ARRANGING |= {"map", "select", "reject", "selectattr", "rejectattr"}
-_BLIND = {"default", "d", "string", "safe", "defined", "undefined", "none", "boolean", "true"}
-_BLIND |= {"false", "integer", "float", "number", "mapping", "iterable", "sequence", "callable"}
-_EQUALITIES = {"eq", "==", "equalto", "ne", "!=", "sameas"}
-_ESCAPED_MARKS = re.compile(r"\\ud800(?:\\ud[89ab]..){2}|(\\udbf[def])\1")
-
-
-def restore_marks(text: str) -> str:
-    """Undo what `repr` and ASCII-only JSON do to our marks."""
-    return _ESCAPED_MARKS.sub(lambda mark: json.loads(f'"{mark[0]}"'), text)
-
-
-class ChatTemplate:
-    """A compiled template, and what its source says about it."""
-
-    def __init__(self, source: str) -> None:
-        try:
-            tree = (sandbox := _open_sandbox(False)).parse(source)
-            undeclared = meta.find_undeclared_variables(tree)
-            self.variables = frozenset(undeclared.intersection(_list_reads(tree.body, set())))
-            literals = (*tree.find_all(nodes.Const), *tree.find_all(nodes.TemplateData))
-            values = (node.as_const(nodes.EvalContext(sandbox)) for node in literals)
-            # Finding the variables has folded each list of constants into one constant.
-            items = (i for v in values for i in (v if isinstance(v, (list, tuple, dict)) else [v]))
-            self.strings = frozenset(item for item in items if isinstance(item, str))
-            self.keys = self.strings | {node.attr for node in tree.find_all(nodes.Getattr)}
-            self.has_tags = tree.find(nodes.ExtensionAttribute) is not None
-            filters = {node.name for node in tree.find_all(nodes.Filter)}
-            sandbox = _open_sandbox(not filters.isdisjoint(("safe", "escape", "e", "forceescape")))
-            self._compiled = sandbox.from_string(_Watcher().visit(tree).set_environment(sandbox))
-        except (TemplateError, SyntaxError, RecursionError) as error:
-            line = f" at line {error.lineno}" if hasattr(error, "lineno") else ""
-            raise ValueError(f"the chat template does not compile{line}: {error}") from None
-
-    def render(self, variables: Mapping[str, Any], trace: Trace) -> str:
-        previous = CURRENT_TRACE.set(trace)
-        try:
-            rendered = self._compiled.render(variables)
-        except Exception as error:  # A template can raise anything.
-            on_purpose = type(error) is TemplateError
-            reason = f"refuses it: {error}" if on_purpose else f"fails on it: {error!r}"
-            printable = re.sub("[\ud800-\udfff]", "", reason[:500])
-            raise ChatError(f"the chat template {printable}", "refused by the template") from None
-        finally:
-            CURRENT_TRACE.reset(previous)
-        if trace.watching and "\\ud800" in rendered:  # It printed a list or a dict.
-            trace.is_exact = False
-        return trace.replace_numbers(rendered)
+HTML_FILTERS = frozenset(("safe", "e", "escape", "forceescape"))
+# These only pick or reorder what they are given, so its tags stay as they are.
+_ARRANGING_FILTERS = frozenset(
+    (
+        *("attr", "d", "default", "dictsort", "first", "groupby", "items", "last", "list", "map"),
+        *(
+            "max",
+            "min",
+            "reject",
+            "rejectattr",
+            "reverse",
+            "select",
+            "selectattr",
+            "sort",
+            "unique",
+        ),
+    )
+)
+_CUTTING_METHODS = frozenset(("rsplit", "splitlines", "partition", "rpartition"))
+_TAG_KEEPING_METHODS = frozenset(("strip", "lstrip", "rstrip", "split"))
+# A template sees each of our types as the plain one that it stands for.
+_PLAIN_TYPES = (
+    (TaggedText, str),
+    (TaggedHtml, Markup),
+    (TaggedData, dict),
+    (PlainLoop, LoopContext),
+)
+_HTML_CHARACTERS = "<>&'\""
 
 
-def _list_reads(body: Iterable[nodes.Node], assigned: set[str]) -> Iterator[str]:
-    """The names that a template may read before it has set them. Only those can be options."""
-    for node in body:
-        if isinstance(node, nodes.Name) and node.ctx == "load" and node.name not in assigned:
-            yield node.name
-        elif isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Name):
-            yield from _list_reads([node.node], assigned)
-            assigned.add(node.target.name)
-        elif isinstance(node, nodes.If):
-            branches = [*([each.test, *each.body] for each in (node, *node.elif_)), node.else_]
-            outcomes = [set(assigned) for _ in branches]
-            for branch, outcome in zip(branches, outcomes, strict=True):
-                yield from _list_reads(branch, outcome)
-            assigned |= set.intersection(*outcomes)
-        else:
-            yield from _list_reads(node.iter_child_nodes(), set(assigned))
+@dataclass(slots=True)
+class Surroundings:
+    """What a render may know besides its variables."""
+
+    now: datetime | None = None  # Stops the clock.
+    marks_tags: bool = False  # Whether to show where `{% generation %}` starts and ends.
+    dates: dict[str, str] = field(default_factory=dict)  # Each format read, with its result.
 
 
-compile_template = lru_cache(maxsize=16)(ChatTemplate)
+SURROUNDINGS: ContextVar[Surroundings] = ContextVar("surroundings")
 
 
-class _GenerationTags(Extension):
+class GenerationTags(Extension):
     tags = {"generation"}  # noqa: RUF012
 
-    def parse(self, parser: Any) -> nodes.Node:
+    def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno
         body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return nodes.CallBlock(self.call_method("_mark"), [], [], body).set_lineno(line)
-
-    def _mark(self, caller: Callable[[], str]) -> str:
-        return TAG_START + caller() + TAG_END if CURRENT_TRACE.get().marks_tags else caller()
+        call = nodes.Call(nodes.EnvironmentAttribute("write_generated"), [], [], None, None)
+        return nodes.CallBlock(call, [], [], body).set_lineno(line)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    def __init__(self, writes_html: bool) -> None:
-        extensions: list[Any] = [_GenerationTags, loopcontrols]
-        # The optimiser would run filters while compiling, when there is no trace.
+class Sandbox(ImmutableSandboxedEnvironment):
+    """The environment of one template."""
+
+    code_generator_class = InliningGenerator
+    intercepted_binops = frozenset(("*", "**", "%"))
+    spelling: Spelling
+    writes_html = False  # Whether the template uses one of `HTML_FILTERS`.
+
+    def __init__(self) -> None:
+        extensions: list[Any] = [GenerationTags, loopcontrols]
+        # The optimiser would run the template's expressions while compiling, with no budget.
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, extensions=extensions, optimized=False
         )
-        stock = _compile_jinja_template("").environment
-        self.globals = {**stock.globals, "strftime_now": _read_clock}
-        self.filters = {name: _watch_filter(name, f) for name, f in stock.filters.items()}
-        self.filters |= {"<compare>": _compare, "<whole>": _use_whole, "<size>": len}
-        self.tests = {name: _watch_test(name, test) for name, test in stock.tests.items()}
-        # Adding text to the result of `safe` escapes the HTML in it.
-        self.intercepted_binops = frozenset("%*-/" + "+" * writes_html)
-        self._holders = {stock.globals[name] for name in ("namespace", "dict", "raise_exception")}
-        self._safe_attributes: dict[tuple[type, str], bool] = {}
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        # The first two cases give what the sandbox would, but sooner.
-        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
-            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if (type(obj), attribute) in _HARMLESS:
-            return getattr(obj, attribute)
-        return super().getattr(obj, attribute)
+        stock = _open_stock_environment()
+        self.globals = {**stock.globals, "namespace": PlainNamespace, "strftime_now": _read_clock}
+        self.globals["lipsum"] = _write_lorem_ipsum
+        self.tests = {**stock.tests, "in": self.contains}
+        self.filters = {
+            **_wrap_stock_filters(),
+            "length": _measure,
+            "count": _measure,
+            "string": _as_string,
+            "trim": _trim,
+            "replace": _replace,
+            "tojson": _write_json,
+            "join": self._join,
+            "e": self._escape,
+            "escape": self._escape,
+            "forceescape": lambda value: self._escape(to_text(value)),
+        }
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        if (safe := self._safe_attributes.get((type(obj), attr))) is None:
-            safe = self._safe_attributes[type(obj), attr] = super().is_safe_attribute(
-                obj, attr, value
-            )
-        return safe
+        for ours, plain_type in _PLAIN_TYPES:
+            if isinstance(obj, ours) and not hasattr(plain_type, attr):
+                return False
+        return super().is_safe_attribute(obj, attr, value)
 
-    def getitem(self, obj: Any, argument: Any) -> Any:
-        if type(argument) is str and argument.isascii():
-            if type(obj) is dict and argument in obj:
-                return obj[argument]
-        elif not (type(obj) is list and type(argument) is int and -len(obj) <= argument < len(obj)):
-            CURRENT_TRACE.get().give_up_on(argument, obj if isinstance(obj, str) else None)
-        return super().getitem(obj, argument)
-
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if type(left) is type(right) is int and abs(left) + abs(right) < MAX_PLACEHOLDERS:
-            pass  # Arithmetic on an index.
-        elif operator != "+":
-            CURRENT_TRACE.get().give_up_on(left, right)
-        elif hasattr(type(left), "__html__") or hasattr(type(right), "__html__"):
-            CURRENT_TRACE.get().give_up_on(right if hasattr(left, "__html__") else left)
-        return self.binop_table[operator](left, right)
-
-    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        trace, call = CURRENT_TRACE.get(), partial(super().call, context, function, *args, **kwargs)
-        if not trace.watching or isinstance(function, (Macro, LoopContext)):
-            return call()
-        named = [value for name, value in kwargs.items() if not name.startswith("_")]
-        owner = getattr(function, "__self__", None) if isinstance(function, _METHODS) else None
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        kwargs.pop("_loop_vars", None)  # Only functions that take the context use these.
+        kwargs.pop("_block_vars", None)
+        if type(function) is Macro or function is PlainNamespace:
+            return function(*args, **kwargs)
+        method = getattr(function, "__wrapped__", function)  # The sandbox wraps `str.format`.
+        owner = getattr(method, "__self__", None)
+        name = getattr(method, "__name__", "")
         if isinstance(owner, str):
-            return trace.call_method(owner, function.__name__, call, *args, *named)
-        if isinstance(owner, dict):
-            trace.give_up_on(*args[:1])
-        elif not (isinstance(owner, Extension) or any(function is h for h in self._holders)):
-            is_text = hasattr(function, "__wrapped__")  # The sandbox's own `str.format`.
-            trace.give_up_on(*args, *named, function.__wrapped__.__self__ if is_text else None)
-        return call()
+            return self._call_string_method(owner, name, args, kwargs)
+        args = tuple(map(_exhaust, args))
+        if isinstance(owner, (bytes, int)):
+            BUDGET.get().pay_for_call(
+                "translate" if name in ("join", "replace") else name, owner, args
+            )
+        return super().call(context, function, *args, **kwargs)
 
+    def _call_string_method(
+        self, text: str, name: str, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        args = list(map(_exhaust, args))
+        if not isinstance(text, Markup):
+            if name == "join" and len(args) == 1:
+                return _join_within_budget(text, args[0])
+            if name == "replace" and not kwargs:
+                return _replace_within_budget(text, *args)
+        BUDGET.get().pay_for_call(name, text, [*args, *kwargs.values()])
+        if isinstance(text, TaggedText):
+            if name in _TAG_KEEPING_METHODS:
+                return getattr(text, name)(*args, **kwargs)
+            if name in _CUTTING_METHODS:
+                pieces = getattr(str, name)(text, *args, **kwargs)
+                separator = next((each for each in args if isinstance(each, str)), None)
+                return type(pieces)(text.cut_into(pieces, separator))
+            if name in ("removeprefix", "removesuffix"):
+                return text.cut_into([getattr(str, name)(text, *args)], args[0])[0]
 
-_METHODS = (BuiltinMethodType, type(_Sandbox.getitem.__get__(0)))
-_open_sandbox = lru_cache(_Sandbox)
+        def call_method(subject: str, given: list[Any], named: dict[str, Any]) -> Any:
+            return self.getattr(subject, name)(*given, **named)
 
+        return follow(call_method, text, args, kwargs)
 
-class _Watcher(NodeTransformer):
-    """Rewrites what Jinja would compile to bare Python, where the sandbox cannot see it."""
-
-    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
-        left, (first, *others) = node.expr, node.ops
-        is_size = isinstance(left, nodes.Filter) and left.name in ("length", "count")
-        if is_size and not others and first.expr == nodes.Const(0):
-            left.name = "<size>"  # type: ignore[attr-defined]  # No placeholder is for empty text.
-        self.generic_visit(node)
-        if not others:
-            return _apply("<compare>", node.expr, nodes.Const(first.op), first.expr)
-        for holder in (node, *node.ops):
-            holder.expr = _apply("<whole>", holder.expr, nodes.Const(True))  # type: ignore[attr-defined]
-        return node
-
-    def visit_For(self, node: nodes.For) -> nodes.Node:
-        self.generic_visit(node)
-        node.iter = _apply("<whole>", node.iter)
-        return node
-
-    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
-        self.generic_visit(node)
-        if isinstance(node.arg, nodes.Slice):
-            node.node = _apply("<whole>", node.node)
-        return node
-
-    def visit_Dict(self, node: nodes.Dict) -> nodes.Node:
-        self.generic_visit(node)
-        for pair in node.items:
-            pair.key = _apply("<whole>", pair.key)
-        return node
-
-
-def _apply(name: str, value: nodes.Node, *arguments: nodes.Node) -> nodes.Filter:
-    return nodes.Filter(value, name, list(arguments), [], None, None, lineno=value.lineno)
-
-
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    **{name: getattr(operator, name) for name in ("eq", "ne", "gt", "lt")},
-    **{"gteq": operator.ge, "lteq": operator.le},
-    "in": lambda item, container: item in container,
-    "notin": lambda item, container: item not in container,
-}
-
-
-def _compare(left: Any, name: str, right: Any) -> Any:
-    result = _OPERATORS[name](left, right)
-    if type(left) is type(right) is str and left.isalpha() and right.isalpha():
-        return result  # Most comparisons are of a role.
-    if (trace := CURRENT_TRACE.get()).watching:
-        if name in ("eq", "ne"):
-            trace.compare(left, right)
-        elif name in ("in", "notin"):
-            trace.look_in(right, left)
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        budget = BUDGET.get()
+        if isinstance(left, int) and isinstance(right, int):
+            if operator == "**" and abs(left) > 1:
+                budget.pay_for_integer(left.bit_length() * right)
+            elif operator == "*":
+                budget.pay_for_integer(left.bit_length() + right.bit_length())
+            return self.binop_table[operator](left, right)
+        if operator == "*":
+            count, repeated = (left, right) if isinstance(left, int) else (right, left)
+            if isinstance(count, int):
+                budget.spend_characters(budget.weigh(repeated) * max(count, 0))
         else:
-            trace.give_up_on(left, right)
-    return result
+            budget.pay_for_call(operator, left, right if isinstance(right, tuple) else [right])
+        return follow(self.binop_table[operator], left, right)
+
+    def _join(self, value: Iterable[Any], d: Any = "", attribute: Any = None) -> str:
+        if attribute is not None:
+            value = map(make_attrgetter(self, attribute), value)
+        return _join_within_budget(to_text(d), list(map(to_text, value)))
+
+    def _escape(self, value: Any) -> Markup:
+        """A token of the template's own is escaped like any text, as it is in transformers."""
+        if isinstance(value, Markup):
+            return value
+        text = to_text(value)
+        BUDGET.get().spend_characters(len(text))
+        return follow(lambda each: escape(self.spelling.restore(each, _HTML_CHARACTERS)), text)
+
+    # The code that `chat_rewriting.py` puts into a template calls what follows. A template's own
+    # text cannot name any of it.
+
+    pay_for_loop = staticmethod(pay_for_loop)
+
+    @staticmethod
+    def pay_for_steps(steps: int) -> None:
+        BUDGET.get().spend_steps(steps)
+
+    @staticmethod
+    def pay_for_container(container: Any) -> Any:
+        BUDGET.get().weigh(container)
+        return container
+
+    @staticmethod
+    def concat(strings: Sequence[str]) -> str:  # type: ignore[override]
+        """The output of a macro or a block, or the terms of a sum."""
+        strings = list(strings)
+        BUDGET.get().spend_characters(sum(map(len, strings)))
+        return join(strings)
+
+    def concat_values(self, *values: Any) -> str:
+        """The operator `~`."""
+        return self.concat(list(map(to_text, values)))
+
+    def add(self, *terms: Any) -> Any:
+        """The operator `+`."""
+        if self.writes_html:
+            return reduce(self._add_two, terms)
+        for term in terms:
+            if not isinstance(term, str):
+                return reduce(self._add_two, terms)
+        return self.concat(terms)
+
+    def _add_two(self, left: Any, right: Any) -> Any:
+        if not (isinstance(left, str) and isinstance(right, str)):
+            total = left + right
+            if isinstance(total, (list, tuple, bytes)):
+                BUDGET.get().spend_characters(len(total))
+            return total
+        if isinstance(left, Markup) or isinstance(right, Markup):
+            return as_html(self.concat_values(self._escape(left), self._escape(right)))
+        return self.concat((left, right))
+
+    @staticmethod
+    def contains(value: Any, seq: Any) -> bool:
+        """The operator `in`. A plain string would not tell that it was searched for a text."""
+        if isinstance(value, TaggedText) and isinstance(seq, str):
+            return ask(operator.contains, seq, value)
+        return value in seq
+
+    @staticmethod
+    def use_unwatched(value: Any) -> Any:
+        """For an expression whose use of a text cannot be recorded."""
+        give_up()
+        return value
+
+    @staticmethod
+    def count_to_one(value: Any) -> int:
+        """For a length that is only compared with 0, and so is the same for every text."""
+        return 1 if isinstance(value, TaggedText) else _measure(value)
+
+    @staticmethod
+    def write_generated(caller: Callable[[], str]) -> str:
+        """The body of `{% generation %}`."""
+        if SURROUNDINGS.get().marks_tags:
+            return join((TAG_START, caller(), TAG_END))
+        return caller()
 
 
-def _use_whole(value: Any, deeply: bool = False) -> Any:
-    if deeply or isinstance(value, str):
-        CURRENT_TRACE.get().give_up_on(value)
+@cache
+def _open_stock_environment() -> Any:
+    return _compile_jinja_template("").environment
+
+
+@cache
+def _wrap_stock_filters() -> dict[str, Callable[..., Any]]:
+    filters = _open_stock_environment().filters
+    return {name: _wrap_filter(name, function) for name, function in filters.items()}
+
+
+def _wrap_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    if name in _ARRANGING_FILTERS:
+        return function
+    passed = int(hasattr(function, "jinja_pass_arg"))  # Jinja passes its own state first.
+
+    @wraps(function)
+    def filter_with_tags(*args: Any, **kwargs: Any) -> Any:
+        subject, *given = map(_exhaust, args[passed:])
+        BUDGET.get().pay_for_call(name, subject, [*given, *kwargs.values()])
+        bound = partial(function, *args[:passed])
+        if name in ("batch", "slice"):  # They arrange too, but can pad.
+            return bound(subject, *given, **kwargs)
+        return follow(lambda each, more, named: bound(each, *more, **named), subject, given, kwargs)
+
+    return filter_with_tags
+
+
+def _exhaust(value: Any) -> Any:
+    """What a generator gives must be seen, to be paid for and to find its tags."""
+    if isinstance(value, Iterator) and not isinstance(value, LoopContext):
+        return list(value)
     return value
 
 
-def _read_clock(date_format: str) -> str:
-    trace = CURRENT_TRACE.get()
-    trace.clock[date_format] = text = trace.now.strftime(date_format)
+def _measure(value: Any) -> int:
+    if isinstance(value, (TaggedText, TaggedData)):
+        return ask(len, value)
+    return len(value)
+
+
+def _as_string(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    text = to_text(value)
+    BUDGET.get().spend_characters(len(text))
     return text
 
 
-def _watch_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    if name in _BLIND - {"float"}:
-        return function
-    skipped = int(hasattr(function, "jinja_pass_arg"))  # Jinja passes its context first.
-
-    @wraps(function)
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        trace, (value, *arguments) = CURRENT_TRACE.get(), (*args[skipped:], *kwargs.values())
-        if name == "tojson" and type(value) is Sealed and len(args) == 1:
-            function({}, **kwargs)  # It refuses options that it does not know.
-            trace.give_up_on(*arguments)
-            return trace.dump(value, json.dumps(kwargs) if kwargs else "{}")
-        result = function(*args, **kwargs)
-        if name == "tojson":
-            is_ascii = args[1] if args[1:] else kwargs.get("ensure_ascii")
-            result = restore_marks(result) if is_ascii else result
-            if trace.watching and OPENING in result:
-                edit = Edit("ascii json" if is_ascii else "json")
-                return PLACEHOLDER.sub(lambda found: trace.edit(found[0], edit), result)
-        elif not trace.watching:
-            pass
-        elif name in ("trim", "replace") and isinstance(value, str):
-            method = "strip" if name == "trim" else name
-            return trace.call_method(value, method, lambda: result, *arguments)
-        elif name == "dictsort" and not arguments:
-            pass
-        elif name in _ARRANGING:
-            _use_whole(value)
-        elif holds_placeholder((value, arguments)) or hasattr(value, "__next__"):
-            trace.is_exact = False
-        return result
-
-    return watched
+def _trim(value: Any, chars: str | None = None) -> str:
+    if isinstance(value, Markup):
+        return as_html(to_text(value).strip(chars))
+    return _as_string(value).strip(chars)
 
 
-def _watch_test(name: str, test: Callable[..., Any]) -> Callable[..., Any]:
-    if name in _BLIND:
-        return test
+def _replace(s: Any, old: Any, new: Any, count: int | None = None) -> str:
+    return _replace_within_budget(*map(to_text, (s, old, new)), -1 if count is None else count)
 
-    @wraps(test)
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        if (trace := CURRENT_TRACE.get()).watching:
-            if name in _EQUALITIES and len(args) == 2:
-                trace.compare(*args)
-            elif name == "in" and len(args) == 2:
-                trace.look_in(args[1], args[0])
-            else:
-                trace.give_up_on(*args, *kwargs.values())
-        return test(*args, **kwargs)
 
-    return watched
+def _replace_within_budget(text: str, old: str, new: str, count: int = -1) -> str:
+    if not isinstance(new, str):
+        raise TypeError(f"replace() needs a string, not {type(new).__name__}")
+    BUDGET.get().spend_characters(len(text) + str.count(text, old) * len(new))
+    return replace(text, to_text(old), to_text(new), count)
+
+
+def _join_within_budget(separator: str, items: Iterable[str]) -> str:
+    strings = list(items)
+    BUDGET.get().spend_characters(sum(map(len, strings)) + len(separator) * len(strings))
+    return join_with(separator, strings)
+
+
+def _write_json(x: Any, ensure_ascii: bool = False, *args: Any, **kwargs: Any) -> str:
+    budget = BUDGET.get()
+    options = [*args, *kwargs.values()]
+    if options and not all(option is None or option in _USUAL_JSON_OPTIONS for option in options):
+        budget.pay_for_call("tojson", x, options)
+    text = write_json(x, ensure_ascii, *args, **kwargs)
+    budget.spend_characters(len(text))
+    return text
+
+
+_USUAL_JSON_OPTIONS = (0, 1, 2, 4, (",", ":"), (", ", ": "))
+
+
+def _read_clock(format: str) -> str:
+    surroundings = SURROUNDINGS.get()
+    BUDGET.get().pay_for_call("strftime_now", format, [])
+    surroundings.now = surroundings.now or datetime.now()
+    surroundings.dates[format] = surroundings.now.strftime(format)
+    return surroundings.dates[format]
+
+
+def _write_lorem_ipsum(n: int = 5, html: bool = True, min: int = 20, max: int = 100) -> str:
+    BUDGET.get().spend_steps(100 * abs(n) * (abs(max) + 1))
+    return _open_stock_environment().globals["lipsum"](n, html, min, max)

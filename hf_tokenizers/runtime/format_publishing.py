@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from .chat_messages import MAX_ROLE_LENGTH
 from .chat_rendering import CONTINUE_TAG
 from .format_template import (
+    ELSE,
     TemplateWriter,
     assign,
     block,
@@ -152,6 +153,13 @@ class PublishedWriter(TemplateWriter):
             merges = " and not ns.text[0] | trim" if self.format.role_suffix.endswith("\n") else ""
             joint = f"cut if ns.text{merges} else ''"
         yield assign("joint", joint)
+
+    def _write_body(self, body: str) -> Iterator[str]:
+        tagged = f"{{%- generation -%}}{body}{{%- endgeneration -%}}"
+        yield from block("if is_reply and message.weight | default(1) != 0", tagged, ELSE, body)
+
+    def _write_prompt(self) -> Iterator[str]:
+        return self._write_open_prompt()
 
     def _write_header(self) -> Iterator[str]:
         if not self.marks:

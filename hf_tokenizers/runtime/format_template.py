@@ -1,6 +1,6 @@
 """The one writer of a `ChatFormat`'s rules, as Jinja.
 
-It writes a plain template, which our own code traces, and a published one for tools that run no
+It writes a plain template, which our own code renders, and a published one for tools that run no
 Python of ours. That one adds the checks and the marks that our code would otherwise supply.
 """
 
@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from .chat_format import ChatFormat
-from .chat_placeholders import SHIELD
+from .chat_spelling import UNCLAIMED
 from .plain_text import CUT, ESCAPE, REASONING_KEYS
 
-_ELSE = "else"
+ELSE = "else"
 
 
 def quote(text: str) -> str:
@@ -47,7 +47,7 @@ def write(value: str) -> str:
 
 def block(opening: str, *lines: str) -> Iterator[str]:
     yield f"{{%- {opening} -%}}"
-    yield from ("{%- else -%}" if line == _ELSE else f"  {line}" for line in lines)
+    yield from ("{%- else -%}" if line == ELSE else f"  {line}" for line in lines)
     yield f"{{%- end{opening.split()[0]} -%}}"
 
 
@@ -88,7 +88,7 @@ class TemplateWriter:
     def _as_content(self, text: str) -> str:
         """A string of the format's own, which stands in a message that is not a reply."""
         for marker in self.format.reasoning or ():
-            text = text.replace(marker, marker[0] + SHIELD + marker[1:])
+            text = text.replace(marker, marker[0] + UNCLAIMED + marker[1:])
         return self._text(text)
 
     def _open(self) -> Iterator[str]:
@@ -157,7 +157,7 @@ class TemplateWriter:
 
     def _add_part(self, add_text: str) -> Iterator[str]:
         add_codes = assign("ns.text", "ns.text + cut + part.codes + cut")
-        yield from block("if part.type == 'codes'", add_codes, _ELSE, self._check_part(), add_text)
+        yield from block("if part.type == 'codes'", add_codes, ELSE, self._check_part(), add_text)
 
     def _check_part(self) -> str:
         return refuse("part.type != 'text' or part.text is not string", "Only text parts fit here")
@@ -171,7 +171,7 @@ class TemplateWriter:
             "if position < 0",
             refuse("loop.last", "A system message needs a user message after it"),
             assign("ns.system", f"ns.text + {quote(self._as_content(self.format.fold_system))}"),
-            _ELSE,
+            ELSE,
             *turn,
         )
 
@@ -209,11 +209,12 @@ class TemplateWriter:
         end = quote(chat_format.turn_end)
         if chat_format.reply_end:
             end = f"({quote(chat_format.reply_end)} if is_reply else {end})"
-        body = write(f"ns.text + {end}")
-        tagged = f"{{%- generation -%}}{body}{{%- endgeneration -%}}"
-        yield from block("if is_reply and message.weight | default(1) != 0", tagged, _ELSE, body)
+        yield from self._write_body(write(f"ns.text + {end}"))
         if chat_format.separator:
             yield write(quote(self._text(chat_format.separator)))
+
+    def _write_body(self, body: str) -> Iterator[str]:
+        yield body
 
     def _write_header(self) -> Iterator[str]:
         yield write("header")
@@ -223,6 +224,18 @@ class TemplateWriter:
         return f"{CUT * self.format.separate_content}{cut}{marker}{cut}\n"
 
     def _write_prompt(self) -> Iterator[str]:
+        """A reply is trained from the end of its prompt. So that no part of a header is, the prompt
+        of a known reply, `next_message`, has that reply's own role and modality."""
+        name = "next_message.role"
+        if self.format.rename_replies:
+            name = quote(self._text(self.format.reply_role))
+        header = f"{quote(self.format.turn_start)} + {name} + {quote(self._after_role)}"
+        if self.format.modalities:
+            default = quote(self.format.modalities[0])
+            header += f" + '<|' + (next_message.modality or {default}) + '|>'"
+        yield from block("if next_message", write(header), ELSE, *self._write_open_prompt())
+
+    def _write_open_prompt(self) -> Iterator[str]:
         chat_format = self.format
         yield self._check_modality("modality")
         role = self._text(chat_format.reply_role)

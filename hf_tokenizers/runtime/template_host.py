@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from copy import copy
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from .chat_encoding import ChatEncoder
-from .chat_frames import Habits
+from .chat_adapt import EncodeCodes
+from .chat_encoder import ChatEncoder
 from .chat_history import TurnFinder
-from .chat_sandbox import compile_template
+from .chat_probes import list_markup, probe
+from .chat_profile import TemplateProfile
+from .chat_template import compile_template
 from .chat_values import dump_json
 from .plain_text import ESCAPE, check_text
 from .tokenization_base import FamilyMixin, Reserved
@@ -20,9 +24,28 @@ _MAX_PASSED_TEMPLATES = 8
 
 
 @lru_cache(maxsize=16)
-def _probe(template: str, special: str, added: frozenset[str], stops: frozenset[str]) -> Habits:
+def _probe(
+    template: str, named: str, added: frozenset[str], special: frozenset[str], stops: frozenset[str]
+) -> TemplateProfile:
+    """`named` has variables such as `bos_token`, as JSON."""
     check_text(template.replace(ESCAPE[0], ""))  # A template may write the marks.
-    return Habits(compile_template(template), json.loads(special), added, stops)
+    markup = list_markup(added)
+    return probe(compile_template(template, markup | special), json.loads(named), markup, stops)
+
+
+@dataclass
+class Compiled:
+    """What is made from a tokenizer's templates, each when it is first needed."""
+
+    encoder: ChatEncoder | None = None
+    template: Any = None  # A copy of the one that `encoder` was made from.
+    stop_ids: list[int] | None = None
+    passed: dict[str, ChatEncoder] = field(default_factory=dict)  # By the template's text.
+    turn_finders: dict[TemplateProfile, TurnFinder] = field(default_factory=dict)
+
+
+# Beside the tokenizer, not on it, to stay out of its pickles and fingerprints.
+_COMPILED: WeakKeyDictionary[Any, Compiled] = WeakKeyDictionary()
 
 
 class TemplateMixin(FamilyMixin):
@@ -48,34 +71,49 @@ class TemplateMixin(FamilyMixin):
             self._forget_vocabulary()
         super().__setattr__(name, value)
 
+    def _forget_vocabulary(self) -> None:
+        super()._forget_vocabulary()
+        _COMPILED.pop(self, None)
+
+    @property
+    def _compiled(self) -> Compiled:
+        return _COMPILED.get(self) or _COMPILED.setdefault(self, Compiled())
+
     @property
     def chat_encoder(self) -> ChatEncoder:
         """The separate steps of encoding, for jobs that handle each row's errors themselves."""
-        compiled = self.vocabulary.compiled
-        encoder, template = compiled.get("chat", (None, None))
-        if encoder is not None and template == self.chat_template:
-            return encoder
-        if encoder is not None:  # One of its named templates was changed in place.
-            self._forget_vocabulary()
-        if not (templates := self._probe_templates(self.chat_template)):
+        compiled = self._compiled
+        if compiled.encoder is not None:
+            if compiled.template == self.chat_template:
+                return compiled.encoder
+            self._forget_vocabulary()  # One of its named templates was changed in place.
+            compiled = self._compiled
+        if not (profiles := self._probe_templates(self.chat_template)):
             raise ValueError("this tokenizer has no chat template; assign one to `chat_template`")
-        encoder = ChatEncoder(templates, self.vocabulary, self._get_code_encoder())
-        self.vocabulary.compiled["chat"] = encoder, copy(self.chat_template)
-        return encoder
+        compiled.template = copy(self.chat_template)
+        compiled.encoder = ChatEncoder(profiles, self.vocabulary, self._get_code_encoder())
+        return compiled.encoder
 
     @property
     def stop_token_ids(self) -> list[int]:
         """The ids that end a reply or a call. Pass them to `generate` as `eos_token_id`."""
-        compiled = self.vocabulary.compiled
-        if (ids := compiled.get("stop ids")) is None:
-            ids = compiled["stop ids"] = self._require_tokens(self._name_stop_tokens()).values()
-        return list(ids)
+        compiled = self._compiled
+        if compiled.stop_ids is None:
+            compiled.stop_ids = list(self._require_tokens(self._name_stop_tokens()).values())
+        return compiled.stop_ids.copy()
 
     def _name_stop_tokens(self) -> list[str]:
-        templates = self._probe_templates(self.chat_template).values()
-        stops = [token for habits in templates for token in habits.stop_tokens]
+        others = self._list_configured_stops()
         eos = self.special_tokens_map.get("eos_token")
-        return [*stops, *self._list_configured_stops(), *[eos] * (eos in self.added_tokens_encoder)]
+        if eos in self.added_tokens_encoder:
+            others.append(eos)
+        own = []
+        for profile in self._probe_templates(self.chat_template).values():
+            for token in profile.turns.stop_tokens:
+                # Generation must go on past a token that also ends the reasoning of a reply.
+                if token not in profile.reasoning.ends or not others:
+                    own.append(token)
+        return [*own, *others]
 
     def _list_configured_stops(self) -> list[str]:
         tokens = (t if isinstance(t, str) else self._spell_id(t) for t in self.stop_tokens)
@@ -92,54 +130,64 @@ class TemplateMixin(FamilyMixin):
             template = self.chat_template.get(template, template)
         if not isinstance(template, str):
             raise TypeError(f"chat_template must be a string, not {type(template).__name__}")
-        passed = self.vocabulary.compiled.setdefault("passed", {})
+        passed = self._compiled.passed
         if (encoder := passed.get(template)) is None:
-            templates, vocabulary = self._probe_templates(template), self.vocabulary
-            reserved = self._list_reserved(templates["default"])
+            profiles = self._probe_templates(template)
+            vocabulary = self.vocabulary
+            reserved = self._list_reserved(profiles["default"])
             if reserved != (vocabulary.control_tokens, vocabulary.marker_tokens):
                 vocabulary = self._open_vocabulary(*reserved)
+                vocabulary.cache = self.vocabulary.cache
             if len(passed) >= _MAX_PASSED_TEMPLATES:
                 passed.clear()
-            encoder = passed[template] = ChatEncoder(
-                templates, vocabulary, self._get_code_encoder()
-            )
+            encoder = ChatEncoder(profiles, vocabulary, self._get_code_encoder())
+            passed[template] = encoder
         return encoder
 
     def _list_escaped(self) -> frozenset[str]:
-        passed = self.vocabulary.compiled.get("passed", {}).values()
+        passed = self._compiled.passed.values()
         return super()._list_escaped().union(*(each.vocabulary.packed_tokens for each in passed))
 
     def _get_turn_finder(self, has_tools: bool = False) -> TurnFinder:
-        habits = self.chat_encoder.get_compiler(has_tools).habits
-        compiled = self.vocabulary.compiled
-        if (finder := compiled.get(habits)) is None:
-            finder = compiled[habits] = TurnFinder(habits, self.vocabulary, self.stop_token_ids)
-        return finder
+        profile = self.chat_encoder.get_profile(has_tools)
+        finders = self._compiled.turn_finders
+        if profile not in finders:
+            finders[profile] = TurnFinder(profile, self.vocabulary, self.stop_token_ids)
+        return finders[profile]
 
-    def _probe_templates(self, template: Any) -> dict[str, Habits]:
-        named = template if isinstance(template, Mapping) else {"default": template}
-        special = dump_json(self.special_tokens_map, "the special tokens")
-        added, stops = (
-            frozenset(self.added_tokens_encoder),
-            frozenset(self._list_configured_stops()),
-        )
-        return {name: _probe(text, special, added, stops) for name, text in named.items() if text}
+    def _probe_templates(self, template: Any) -> dict[str, TemplateProfile]:
+        texts = template if isinstance(template, Mapping) else {"default": template}
+        named = dump_json(self.special_tokens_map, "the special tokens")
+        added = frozenset(self.added_tokens_encoder)
+        special = frozenset(self._list_claimable())
+        stops = frozenset(self._list_configured_stops())
+        return {
+            name: _probe(text, named, added, special, stops) for name, text in texts.items() if text
+        }
 
-    def _list_reserved(self, *passed: Habits) -> Reserved:
+    def _list_claimable(self) -> set[str]:
+        """The tokens that are reserved whatever a template writes."""
+        stops = self.added_tokens_encoder.keys() & self._list_configured_stops()
+        return {*self._list_special(), *self._name_markers(), *list_markup(stops)}
+
+    def _list_reserved(self, *passed: TemplateProfile) -> Reserved:
         """The one place that decides which tokens are control tokens, and which are markers."""
-        control, added = super()._list_reserved().control, self.added_tokens_encoder
-        markers = {token: added[token] for token in self._name_markers() if token in added}
-        own = self._probe_templates(self.chat_template).values()
-        templates = [habits for habits in (*own, *passed) if not habits.is_built_in]
-        control |= {token: added[token] for habits in templates for token in habits.turn_tokens}
-        control = {token: i for token, i in control.items() if token not in markers}
-        written = (token for habits in templates for token in habits.written_tokens)
-        return Reserved(control, markers | {t: added[t] for t in written if t not in control})
+        added = self.added_tokens_encoder
+        named_markers = {token: added[token] for token in self._name_markers() if token in added}
+        profiles = [*self._probe_templates(self.chat_template).values(), *passed]
+        control = self._list_special()
+        for profile in profiles:
+            stops = list_markup(profile.configured_stops.intersection(added))
+            control |= self._require_tokens(sorted(profile.turns.delimiters | stops))
+        control = {token: i for token, i in control.items() if token not in named_markers}
+        written = sorted(token for profile in profiles for token in profile.written_tokens)
+        markers = self._require_tokens(token for token in written if token not in control)
+        return Reserved(control, named_markers | markers)
 
     def _name_markers(self) -> list[str]:
         return list(self.marker_tokens)
 
-    def _get_code_encoder(self) -> Callable[[Any], bytes] | None:
+    def _get_code_encoder(self) -> EncodeCodes | None:
         return None
 
     def _name_control_tokens(self) -> tuple[str, ...]:

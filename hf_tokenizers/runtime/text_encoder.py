@@ -6,7 +6,6 @@ Ids travel as packed int32 bytes, which join at memory speed and cannot be chang
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from array import array
 from collections.abc import Callable, Iterable
@@ -19,7 +18,6 @@ import numpy as np
 Engine = Callable[[list[str]], list[bytes]]  # From texts to the packed ids of each.
 
 ID_SIZE = 4
-CACHE_BYTES = 32 << 20
 ENGINES = ("auto", "reference", "fastokens")
 PATIENCE = 4  # Small calls start fastokens once they add up to this many times its payback.
 
@@ -45,7 +43,7 @@ def _share_integers() -> Any:
 
 
 class TextEncoder:
-    """Chooses the engine, and remembers recent texts, since a chat is sent again at every turn.
+    """Chooses the engine.
 
     `reference` is always right. `start_accelerator` gives a faster engine with the same ids, and
     takes about as long as `reference` needs for `payback` characters.
@@ -67,11 +65,8 @@ class TextEncoder:
             self._start = None
         self._payback = payback
         self._seen = 0
-        self._cache: dict[str, bytes] = {}
-        self._cached_bytes = 0
-        # Never waited for: a thread that finds one taken goes on without, and a fork cannot hang.
+        # Never waited for: a thread that finds it taken goes on without, and a fork cannot hang.
         self._starting = threading.Lock()
-        self._caching = threading.Lock()
         if choice == "fastokens" and (reason := self.accelerate()):
             raise ValueError(f"HF_TOKENIZERS_ENGINE is fastokens, but {reason}; use auto")
 
@@ -107,19 +102,3 @@ class TextEncoder:
         if self._start:
             self.expect(sum(map(len, texts)))
         return self._engine(texts)
-
-    def encode_cached(self, texts: list[str]) -> list[bytes]:
-        known: list[Any] = list(map(self._cache.get, texts))
-        if None not in known:
-            return known
-        missing = [text for text, ids in zip(texts, known, strict=True) if ids is None]
-        encoded = self.encode(missing)
-        size = sum(map(sys.getsizeof, missing)) + sum(map(len, encoded)) + 128 * len(missing)
-        if size < CACHE_BYTES // 4 and self._caching.acquire(blocking=False):
-            if self._cached_bytes + size > CACHE_BYTES:
-                self._cache, self._cached_bytes = {}, 0
-            self._cache.update(zip(missing, encoded, strict=True))
-            self._cached_bytes += size
-            self._caching.release()
-        fresh = iter(encoded)
-        return [next(fresh) if ids is None else ids for ids in known]

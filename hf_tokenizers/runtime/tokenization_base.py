@@ -253,11 +253,11 @@ class FastBackend(FamilyMixin, PreTrainedTokenizerFast):
         escapes_own_tokens = len(escaped) == len(self.vocabulary.packed_tokens)
         if escapes_own_tokens and self._is_generated(self.chat_template):
             return self  # The build has given a built-in format's backend those steps.
-        compiled = self.vocabulary.compiled
-        if escaped not in compiled:
-            compiled[escaped] = self._get_pipeline().open_mark_reader(escaped)
+        readers = self.vocabulary.mark_readers
+        if escaped not in readers:
+            readers[escaped] = self._get_pipeline().open_mark_reader(escaped)
         twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self), _tokenizer=compiled[escaped])
+        twin.__dict__.update(vars(self), _tokenizer=readers[escaped])
         _VOCABULARIES[twin] = self.vocabulary
         return twin
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, ClassVar
 
 from transformers import PreTrainedTokenizerBase
 
-from .chat_encoding import ChatEncoder
+from .chat_encoder import ChatEncoder
 from .chat_format import ChatFormat
-from .chat_frames import Habits
 from .chat_messages import Message
 from .chat_methods import ChatMixin
-from .chat_packing import Chat
-from .chat_probes import ContentForms
-from .chat_sandbox import compile_template
+from .chat_probes import probe
+from .chat_profile import ContentForms, TemplateProfile
+from .chat_rows import Chat
+from .chat_template import compile_template
 from .format_publishing import PublishedWriter
 from .format_template import TemplateWriter
 from .tokenization_base import FastBackend
@@ -28,21 +29,24 @@ def template_digest(template: str) -> str:
     return sha256(template.encode()).hexdigest()
 
 
-class FormatHabits(Habits):
-    is_built_in = True
-
-    def __init__(self, chat_format: ChatFormat, control: frozenset[str]) -> None:
-        plain = compile_template(TemplateWriter(chat_format, control).write())
-        super().__init__(plain, {"bos_token": chat_format.bos}, chat_format.named_tokens)
-        self._markup, self.format = set(chat_format.named_tokens), chat_format
-        self.reply_roles = chat_format.reply_roles
-
-    def content_forms(self, role: str) -> ContentForms:
-        # Joined parts are one text, in which a marker may lie across two of them.
-        return ContentForms(True, bool(self.format.modalities) or self.format.trim == "parts")
-
-
-_probe_format = lru_cache(maxsize=16)(FormatHabits)
+@lru_cache(maxsize=16)
+def _probe_format(
+    chat_format: ChatFormat, control: frozenset[str], claimable: frozenset[str]
+) -> TemplateProfile:
+    """The profile of a format's plain template, with the format's own rules for text."""
+    template = compile_template(TemplateWriter(chat_format, control).write(), claimable)
+    profile = probe(template, {"bos_token": chat_format.bos}, chat_format.named_tokens)
+    # Joined parts are one text, in which a marker may lie across two of them.
+    forms = ContentForms(True, bool(chat_format.modalities) or chat_format.trim == "parts")
+    return replace(
+        profile,
+        content_forms=dict.fromkeys(profile.content_forms, forms),
+        reply_roles=chat_format.reply_roles,
+        may_omit_replies=False,
+        marker_roles=(),
+        reads_inline_reasoning=False,
+        trims_open_header=False,
+    )
 
 
 class FormatMixin(ChatMixin):
@@ -100,20 +104,22 @@ class FormatMixin(ChatMixin):
         """Whether chats follow the format. A template that someone assigned takes its place."""
         return template is None or self._is_generated(template)
 
-    def _probe_templates(self, template: Any) -> dict[str, Habits]:
+    def _probe_templates(self, template: Any) -> dict[str, TemplateProfile]:
         if not self._follows_format(template):
             return super()._probe_templates(template)
         control = frozenset(self._list_special().keys() - set(self._name_markers()))
-        return {"default": _probe_format(self._chat_format, control)}
+        claimable = frozenset(self._list_claimable())
+        return {"default": _probe_format(self._chat_format, control, claimable)}
 
     def _write(self, encoder: ChatEncoder, chat: Chat) -> str:
         """The published template's text, so that `tokenizer.json` alone can encode it."""
-        habits = encoder.get_compiler().habits
-        if not (habits.is_built_in and self._is_generated(self.chat_template)):
+        if not (encoder is self.chat_encoder and self._is_generated(self.chat_template)):
             return super()._write(encoder, chat)
         if chat.request.allowed_special:
             raise ValueError("with a built-in format, allowed_special needs tokenize=True")
-        messages = [self._publish_message(each, habits) for each in chat.conversation.messages]
+        messages = [
+            self._publish_message(each, chat.plan.profile) for each in chat.conversation.messages
+        ]
         ending, options = chat.request.ending, dict(chat.conversation.options or ())
         options |= {"add_generation_prompt": ending == "prompt", "tokenize": False}
         options["continue_final_message"] = {"content": True, "reasoning_content": ending}.get(
@@ -127,13 +133,13 @@ class FormatMixin(ChatMixin):
             messages[-1]["content"] = [*parts, {"type": "text", "text": ""}]
             return PreTrainedTokenizerBase.apply_chat_template(self, messages, **options)
 
-    def _publish_message(self, message: Message, habits: Habits) -> dict[str, Any]:
+    def _publish_message(self, message: Message, profile: TemplateProfile) -> dict[str, Any]:
         """The message without what the format cannot write, whose loss was accepted already."""
         role, content = message["role"], message.get("content", "")
         if isinstance(content, list):
             content = [part for part in content if part["type"] in ("text", "codes")]
         return {
-            "role": "system" if role == "developer" and not habits.takes_developer else role,
+            "role": "system" if role == "developer" and not profile.takes_developer else role,
             "content": content,
             "reasoning_content": self._chat_format.reasoning and message.get("reasoning_content"),
             "modality": message.get("modality"),

@@ -12,7 +12,7 @@ import numpy as np
 from .chat_format import ChatFormat
 from .chat_messages import name_message
 from .chat_methods import make_request
-from .chat_packing import Chat, join_rows
+from .chat_rows import Chat, join_rows
 from .plain_text import ChatError
 from .text_encoder import unpack
 from .tokenization_base import FastBackend

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
+from .chat_cache import ENTRY_BYTES, Cache, Table
 from .engines import Pipeline
-from .text_encoder import TextEncoder, pack, unpack
+from .text_encoder import ID_SIZE, TextEncoder, pack, unpack
 
 IGNORED = -100
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -76,8 +78,9 @@ class Vocabulary:
     # Tokens that do not always match as they are spelled.
     conditional: frozenset[str] = frozenset()
     folding: Folding | None = None  # None where no reserved token is matched after a normaliser.
-    # Whatever is compiled from this vocabulary, so that it all goes when tokens are added.
-    compiled: dict[Any, Any] = field(default_factory=dict)
+    # Backends that know the escape mark, by the tokens that it may stand in.
+    mark_readers: dict[frozenset[str], object] = field(default_factory=dict)
+    cache: Cache = field(default_factory=Cache)
 
     def __post_init__(self) -> None:
         reserved = {**self.control_tokens, **self.marker_tokens}
@@ -85,6 +88,38 @@ class Vocabulary:
         self.adjusts_calls = bool(self.strips_left or self.strips_right or self.first_prefix)
         self.token_bytes.update(dict.fromkeys([IGNORED, *self.control_tokens.values()], b""))
         self.token_bytes.update({i: marker.encode() for marker, i in self.marker_tokens.items()})
+
+    @cached_property
+    def _encoded(self) -> Table[str, bytes]:
+        return self.cache.make_table()
+
+    def encode_remembered(self, texts: list[str]) -> list[bytes]:
+        """The packed ids of texts that may come again, as a chat does at every turn."""
+        known = list(map(self._encoded.get, texts))
+        if None not in known:
+            return known  # type: ignore[return-value]
+        missing = list({text: None for text, ids in zip(texts, known, strict=True) if ids is None})
+        fresh = dict(zip(missing, self.text_encoder.encode(missing), strict=True))
+        size = sum(map(sys.getsizeof, fresh)) + sum(map(len, fresh.values()))
+        self.cache.add(self._encoded, fresh, size + ENTRY_BYTES // 2 * len(fresh))
+        return list(map(fresh.get, texts, known))  # type: ignore[arg-type]
+
+    def measure(self, ids: bytes, prefix: bytes, rounds_up: bool) -> int:
+        """The size of the start of `ids` that spells what the ids `prefix` spell. With `rounds_up`
+        that includes a token which spells more."""
+        if ids.startswith(prefix):
+            return len(prefix)
+        theirs = unpack(prefix)
+        ours = memoryview(ids).cast("i")
+        count = 0
+        while count < len(ours) and ours[count] == theirs[count]:
+            count += 1
+        room = sum(len(self.token_bytes[token_id]) for token_id in theirs[count:])
+        while count < len(ours) and room > 0:
+            room -= len(self.token_bytes[ours[count]])
+            if room >= 0 or rounds_up:
+                count += 1
+        return count * ID_SIZE
 
     def encode_constant(self, text: str) -> bytes:
         """The packed ids of a text of our own, which does not count towards starting fastokens."""

@@ -34,7 +34,7 @@ def race_arrays(bench: Bench) -> Iterator[Race]:
 def _open_ours(bench: Bench) -> Work:
     # These are private, so a change to them should break this row alone.
     from hf_tokenizers.runtime.chat_methods import make_request
-    from hf_tokenizers.runtime.chat_packing import join_rows
+    from hf_tokenizers.runtime.chat_rows import join_rows
 
     def encode(chats: list[Chat]) -> Any:
         request = make_request("closed", "assistant")

@@ -8,11 +8,11 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 
 from hf_tokenizers import ChatError, TemplateTokenizerFast, load
 from hf_tokenizers.publishing.samples import AWKWARD_TEXT, chat
-from hf_tokenizers.runtime import text_encoder
+from hf_tokenizers.runtime import chat_cache
 from hf_tokenizers.runtime.engines import open_pipeline
 from hf_tokenizers.runtime.plain_text import ESCAPE
 from hf_tokenizers.runtime.text_encoder import TextEncoder, pack, unpack
-from hf_tokenizers.runtime.vocabulary import open_vocabulary
+from hf_tokenizers.runtime.vocabulary import TokenBytes, Vocabulary, open_vocabulary
 from tests.publishing.folders import CHATML_TEMPLATE
 from tests.runtime.chats import CONTROL_STRINGS
 
@@ -118,22 +118,20 @@ def test_an_escape_keeps_text_that_folds_into_a_token(demo_repo):
 
 
 def test_the_cache_is_bounded_and_saves_calls(monkeypatch):
-    monkeypatch.setattr(text_encoder, "CACHE_BYTES", 20_000)
+    monkeypatch.setattr(chat_cache, "CACHE_BYTES", 20_000)
     seen = []
 
     def engine(texts):
         seen.extend(texts)
         return [pack(map(ord, text)) for text in texts]
 
-    encoder = TextEncoder(engine)
-    assert encoder.encode_cached(["a"]) + encoder.encode_cached(["b", "a"]) == engine(
-        ["a", "b", "a"]
-    )
+    encode = Vocabulary({}, {}, TextEncoder(engine), TokenBytes(lambda _: None)).encode_remembered
+    assert encode(["a"]) + encode(["b", "a"]) == engine(["a", "b", "a"])
     assert seen[:-3] == ["a", "b"]
     for number in range(1000):
-        encoder.encode_cached([str(number)])
+        encode([str(number)])
     seen.clear()
-    encoder.encode_cached(["999", "a"])
+    encode(["999", "a"])
     assert seen == ["a"]
 
 

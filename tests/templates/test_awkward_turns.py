@@ -1,10 +1,10 @@
 """Chats and templates in which a reply's start or end is hard to find, or a token hard to spot."""
 
-import jinja2
 import pytest
 from tokenizers import AddedToken
 
 from hf_tokenizers import ChatError
+from hf_tokenizers.runtime.chat_template import ChatTemplate
 from tests.templates.chats import PLAIN, TIDE, TOOLS, call, calling, reply, result, system, user
 from tests.templates.corpus import read_own
 from tests.templates.reference import list_trained
@@ -195,13 +195,13 @@ def test_an_error_in_split_turns_names_the_conversation(own):
 
 
 @pytest.mark.parametrize("method", ["encode_chat", "encode_turns"])
-@pytest.mark.parametrize("start", ["", "{{ messages[0].content[:1] }}"], ids=["traced", "direct"])
+@pytest.mark.parametrize("start", ["", "{{ messages[0].content[:1] }}"], ids=["kept", "sliced"])
 def test_a_long_chat_is_not_rendered_once_for_each_reply(load_template, monkeypatch, method, start):
     ours, stock = load_template(start + read_own("agent"))
     steps = ((calling(call(n, hour=n)), result(f"{n}m", n)) for n in range(200))
     messages = [TIDE[0], *(message for step in steps for message in step), TIDE[3]]
-    renders, render = [], jinja2.Template.render
-    monkeypatch.setattr(jinja2.Template, "render", lambda *a: renders.append(1) or render(*a))
+    renders, render = [], ChatTemplate.render
+    monkeypatch.setattr(ChatTemplate, "render", lambda *a: renders.append(1) or render(*a))
     row = getattr(ours, method)([messages])
     monkeypatch.undo()
     assert row["input_ids"] == [stock.encode(messages)]

@@ -1,8 +1,10 @@
 """Layouts are reused only where they hold, also in copies and on unusual vocabularies."""
 
 import copy
+import gc
 import json
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -11,8 +13,9 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer
 
 from hf_tokenizers import load
-from hf_tokenizers.runtime import chat_compiler
+from hf_tokenizers.runtime import chat_cache
 from hf_tokenizers.runtime.chat_methods import make_request
+from hf_tokenizers.runtime.chat_template import ChatTemplate
 from tests.templates.chats import (
     PLAIN,
     TIDE,
@@ -34,33 +37,45 @@ SPLIT_CALL = "call.function.name + call.function.arguments | tojson(indent=1)"
 def test_a_layout_is_not_kept_past_its_date(load_template):
     ours, stock = load_template("{{ strftime_now('%d %b') }}" + SIMPLE)
     request, encoder = make_request("prompt"), ours.chat_encoder
-    for day in (1, 2, 1):
+    for day in (1, 1, 1, 2, 2, 1):
         request.now = datetime(2030, 5, day)
         (row,) = encoder.encode([encoder.plan([user("Hi")], request)])
         assert stock.decode(row.list_ids()).startswith(f"0{day} May")
 
 
-def test_a_chat_of_a_known_shape_runs_no_jinja(load_template, monkeypatch):
-    ours, stock = load_template(read_own("agent"))
-    ours.encode_chat(TIDE, tools=TOOLS)
-    monkeypatch.setattr("jinja2.Template.render", None)
-    other = [user("Low?"), calling(call(7, port='"Oban"', hour=-3)), result("1m", 7), reply("One.")]
+@pytest.fixture
+def renders(monkeypatch):
+    """A list that grows by one whenever our code runs a template."""
+    calls, render = [], ChatTemplate.render
+    monkeypatch.setattr(ChatTemplate, "render", lambda *a: calls.append(1) or render(*a))
+    return calls
+
+
+@pytest.mark.parametrize("call_code", ["call.function | tojson", SPLIT_CALL])
+def test_a_shape_that_has_come_twice_runs_no_jinja(load_template, renders, call_code):
+    ours, stock = load_template(read_own("agent").replace("call.function | tojson", call_code))
+    for _ in range(2):
+        ours.encode_chat(TIDE, tools=TOOLS)
+    asked = calling(call(7, name="get_time", zones=[1, {"<think>": None}], port='"Oban"'))
+    other = [user("Low?"), asked, result("1m", 7), reply("One.")]
+    renders.clear()
     ids = ours.encode_chat(other, tools=TOOLS)["input_ids"]
-    monkeypatch.undo()
-    assert ids == stock.encode(other, tools=TOOLS)
-
-
-def test_calls_and_tools_that_are_only_written_share_a_shape(load_template, monkeypatch):
-    ours, stock = load_template(read_own("agent").replace("call.function | tojson", SPLIT_CALL))
-    ours.encode_chat(TIDE, tools=TOOLS[:1])
-    monkeypatch.setattr("jinja2.Template.render", None)
-    other = [TIDE[0], calling(call(name="get_time", zones=[1, {"<think>": None}])), *TIDE[2:]]
-    ids = ours.encode_chat(other, tools=TOOLS[1:])["input_ids"]
-    monkeypatch.undo()
-    assert stock.decode(ids) == stock.render(other, tools=TOOLS[1:])
+    assert not renders
+    assert stock.decode(ids) == stock.render(other, tools=TOOLS)
     assert stock.backend.token_to_id("<think>") not in ids
-    for _ in range(2 * chat_compiler.FREQUENT_USES):  # From some point on, they are not hidden.
-        assert ours.encode_chat(TIDE, tools=TOOLS)["input_ids"] == stock.encode(TIDE, tools=TOOLS)
+
+
+def test_a_new_shape_takes_one_render(load_template, renders):
+    ours, stock = load_template(read_own("agent"))
+    ours.encode_chat(
+        [*TIDE, *TIDE[:3], *TIDE[1:]], tools=TOOLS
+    )  # It has now seen each kind of reply.
+    renders.clear()
+    messages = [*TIDE[:3], *TIDE[1:], *TIDE]
+    assert ours.encode_chat(messages, tools=TOOLS)["input_ids"] == stock.encode(
+        messages, tools=TOOLS
+    )
+    assert len(renders) == 1
 
 
 def test_a_template_that_only_sometimes_looks_into_a_call(load_template):
@@ -68,24 +83,62 @@ def test_a_template_that_only_sometimes_looks_into_a_call(load_template):
     ours, stock = load_template(
         read_own("agent").replace("call.function | tojson", f"({look}{SPLIT_CALL})")
     )
-    for messages in WITH_TOOLS:
+    for messages in WITH_TOOLS * 3:
         assert ours.encode_chat(messages)["input_ids"] == stock.encode(messages)
 
 
-def test_a_layout_that_depends_on_its_texts_is_checked_for_each_chat(load_template):
-    ours, stock = load_template("{{ 'Loud' if messages[0].content is upper }}" + SIMPLE)
-    for text in ("hi", "HI", "ho", "HO"):
-        assert ours.build_chatml_ids([user(text)]) == stock.encode([user(text)], True)
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("text is upper", "text | length", "text | length > 0", "text | lower == 'hi'"),
+        *("text in 'Hi there'", "'i' in text", "text in ['hi']", "{'hi': 1}[text]", "text > 'h'"),
+        *("text == messages[-1].content", "messages[0] == messages[-1]", "text[0]", "text[1:]"),
+        *("text.startswith(('h', '<'))", "text.split(' ') | length", "text.count('o')"),
+        *("text | trim == text", "text.strip('hi')", "text | int", "text | first", "text * 2"),
+        *("text.replace('o', '<|im_end|>')", "text | truncate(4, true, '', 0)", "text | tojson"),
+        *("(text ~ '!').endswith('i!')", "'%s?' % text", "'{:>4}'.format(text)", "text | e"),
+        *(
+            "[text, 'hi'] | unique | list | length",
+            "[text, 'hi'] | sort | first",
+            "[text] | string",
+        ),
+        *("'hi ho'.replace(text, '')", "'hi ho'.split(text) | length", "'hi'.startswith(text)"),
+        *("text is in 'hi'", "text | list | length", "text | wordcount", "text.encode() | length"),
+        *("text | indent('<|im_end|>')", "'hi'.strip(text)", "'a' <= text in 'hi'"),
+    ],
+)
+def test_a_kept_layout_serves_only_the_chats_that_it_fits(load_template, expression):
+    ours, stock = load_template(
+        f"{{% set text = messages[0].content %}}{{{{ {expression} }}}}" + SIMPLE
+    )
+    texts = ["hi", "HI", "ho", "Hi", " hi ", "7", '<b>\n"o"', "", " ", "hi ho hum"]
+    for first in (*texts, *texts):
+        for last in ("hi", "ho"):
+            messages = [user(first), reply("Yes"), user(last)]
+            if (expected := stock.encode(messages, True)) is not None:
+                assert ours.build_chatml_ids(messages) == expected, messages
 
 
-def test_kept_layouts_are_bounded(load_template, monkeypatch):
-    monkeypatch.setattr(chat_compiler, "CACHE_BYTES", 100_000)
-    ours, stock = load_template(SIMPLE)
-    for number in range(300):
-        messages = [{"role": f"speaker {number}", "content": "Hi"}]
-        assert ours.build_chatml_ids(messages) == stock.encode(messages, True)
-    (cache,) = ours.chat_encoder.get_compiler()._caches.values()
-    assert 0 < len(cache.programs) < 100
+def test_all_that_is_kept_has_one_bound(load_template, monkeypatch):
+    monkeypatch.setattr(chat_cache, "CACHE_BYTES", 200_000)
+    ours, stock = load_template(read_own("agent"))
+    chats = [
+        {
+            "messages": [user(f"{number} " * 200), *TIDE[1:] * (1 + number % 9)],
+            "tools": [{"name": f"tool_{number}", "description": f"{number} " * 200}],
+        }
+        for number in range(150)
+    ]
+    ours.encode_chat(chats[:2] * 3)
+    tracemalloc.start()
+    for chat in chats:
+        for _ in range(3):
+            ids = ours.encode_chat(chat)["input_ids"]
+    gc.collect()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 200_000
+    assert ids == stock.encode(chat["messages"], tools=chat["tools"])
 
 
 def test_it_all_holds_for_copies_and_under_threads(load_template, tmp_path):

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ...runtime.chat_messages import Request
-from ...runtime.chat_packing import Chat, join_rows
-from ...runtime.chat_packing import Row as Encoded
+from ...runtime.chat_rows import Chat, join_rows
+from ...runtime.chat_rows import Row as Encoded
+from ...runtime.chat_training_rows import fit_turns, plan_turns
 from ...runtime.plain_text import ChatError
 from ..reading import Row
 from .arrays import make_codes, make_lists, make_table
@@ -24,7 +25,7 @@ class ChatRowEncoder(ConversationEncoder[Encoded]):
             except ChatError as error:
                 if error.cause != "rewritten history" or request.train_on == "all":
                     raise
-        return self.encoder.plan_turns(conversation, request)
+        return plan_turns(self.encoder, conversation, request, self.options.max_length)
 
     def fit(self, row: Row, encoded: list[Encoded]) -> list[Encoded]:
         counts = self.counts
@@ -57,17 +58,7 @@ class ChatRowEncoder(ConversationEncoder[Encoded]):
         return pack_table(table, max_length)
 
     def shorten(self, encoded: list[Encoded]) -> list[Encoded]:
-        """A split chat loses the rows that cannot fit, as a whole one loses its last exchanges."""
-        fitted = []
-        for each in encoded:
-            try:
-                fitted.append(
-                    self.encoder.fit(each, self.options.max_length, self.options.cut_replies)
-                )
-            except ChatError as error:
-                if error.cause != "too long" or (each is encoded[-1] and not fitted):
-                    raise
-        return fitted
+        return fit_turns(self.encoder, encoded, self.options.max_length, self.options.cut_replies)
 
     @cached_property
     def _has_codes(self) -> bool:

@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from ...runtime.chat_encoding import ChatEncoder
+from ...runtime.chat_encoder import ChatEncoder
 from ...runtime.chat_messages import Message, Request
-from ...runtime.chat_packing import Chat
-from ...runtime.chat_packing import Row as Encoded
+from ...runtime.chat_rows import Chat
+from ...runtime.chat_rows import Row as Encoded
 from ...runtime.plain_text import ChatError
 from ..reading import Row
 from ..reading.rows import list_message_texts
@@ -42,8 +42,8 @@ class ConversationEncoder(RowEncoder, Generic[Result]):
             allowed_special=frozenset(options.allowed_special),
             now=datetime.fromisoformat(date),
         )
-        self.uses = TokenUses(counts, self.encoder.get_compiler(True).habits.only_writes_tools)
-        templates = (compiler.habits.template for compiler in self.encoder.compilers.values())
+        self.uses = TokenUses(counts)
+        templates = (profile.template for profile in self.encoder.profiles.values())
         self._read_keys = set(Message.__annotations__) - {"name"}
         self._read_keys.update(options.drop, *(template.keys for template in templates))
         self._unread_keys: set[str] = set()

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from ...runtime.chat_messages import Request
-from ...runtime.chat_packing import Chat
-from ...runtime.chat_packing import Row as Encoded
+from ...runtime.chat_rows import Chat
+from ...runtime.chat_rows import Row as Encoded
+from ...runtime.chat_training_rows import fit_replies, plan_replies, split_replies
 from ..reading import Row
 from .arrays import make_lists, make_table
 from .conversations import ConversationEncoder
@@ -23,11 +24,11 @@ class PairEncoder(ConversationEncoder[Judged]):
 
     def plan(self, row: Row, conversation: Any, request: Request) -> list[Chat]:
         replies = {side: getattr(row, side) for side in self.sides}
-        return self.encoder.plan_replies(conversation, replies, request)
+        return plan_replies(self.encoder, conversation, replies, request)
 
     def fit(self, row: Row, encoded: list[Encoded]) -> list[Judged]:
-        counts, fitted = self.counts, self.encoder.fit_replies(encoded, self.options.max_length)
-        prompt, *replies = ids = self.encoder.split_replies(fitted)
+        counts, fitted = self.counts, fit_replies(self.encoder, encoded, self.options.max_length)
+        prompt, *replies = ids = split_replies(fitted)
         if dropped := len(encoded[0]) - len(fitted[0]):
             counts.rows_cut += 1
             counts.dropped_tokens += dropped

@@ -1,20 +1,21 @@
 """Counting what a chat's tokens go to: replies, reasoning, or tools."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from ...runtime.chat_layout import Part
-from ...runtime.chat_messages import NO_MESSAGE
-from ...runtime.chat_packing import Chat, Place, Program, Row
+from ...runtime.chat_messages import NO_MESSAGE, Message
+from ...runtime.chat_packing import Place
+from ...runtime.chat_parts import Part
+from ...runtime.chat_rows import Chat, Plan, Row
+from ...runtime.chat_spelling import THINK_END
 from .report import Counts
 
 _USE_OF_FIELD = {
     "reasoning": "reasoning_tokens",
     "tool_calls": "tool_tokens",
     "tool_results": "tool_tokens",
-    "id": "tool_tokens",
+    "call_name": "tool_tokens",
 }
 
 
@@ -23,65 +24,69 @@ class _Runs(NamedTuple):
 
     uses: list[str | None]  # The names of fields of `Counts`.
     bounds: list[Place]  # Where each run starts, and then where the last ends.
-    only_replies: list[Place] | None  # Where each starts and ends, if there is no other use.
+    only_replies: bool  # Whether the trained tokens are all that has a use, and are replies.
 
 
 class TokenUses:
-    def __init__(self, counts: Counts, tools_are_json: bool) -> None:
-        self._counts, self._tools_are_json = counts, tools_are_json
-        self._runs: dict[Program, _Runs] = {}
+    def __init__(self, counts: Counts) -> None:
+        self._counts = counts
+        self._runs: dict[Plan, _Runs] = {}
 
     def count(self, row: Row, start: int = 0) -> None:
         """Add the tokens from `start` on."""
         chat, counts = row.chat, self._counts
-        if (runs := self._runs.get(chat.program)) is None:
-            runs = self._runs[chat.program] = _find_runs(chat, self._tools_are_json)
-        if runs.only_replies is chat.edges and not start:  # Most chats, and located already.
+        if (runs := self._runs.get(chat.plan)) is None:
+            runs = self._runs[chat.plan] = _find_runs(chat)
+        if runs.only_replies and not start:  # Most chats, and located already.
             counts.reply_tokens += sum(row.trained[1::2]) - sum(row.trained[::2])
             return
-        for use, (first, end) in zip(runs.uses, pairwise(row.locate(runs.bounds)), strict=True):
+        bounds = pairwise(row.locate_places(runs.bounds))
+        for use, (first, end) in zip(runs.uses, bounds, strict=True):
             if use:
                 setattr(counts, use, getattr(counts, use) + max(0, end - max(first, start)))
 
     def forget_layouts(self) -> None:
-        """Or a dataset whose chats each have their own tools would fill the memory."""
+        """Or a dataset whose chats each have their own shape would fill the memory."""
         if len(self._runs) > 256:
             self._runs.clear()
 
 
-def _find_runs(chat: Chat, tools_are_json: bool) -> _Runs:
-    uses, program = list(_list_uses(chat, tools_are_json)), chat.program
+def _find_runs(chat: Chat) -> _Runs:
+    plan, parts = chat.plan, chat.list_parts()
+    uses = list(_list_uses(parts, chat.conversation.messages))
+    starts = [*(part.start for part in parts), len(plan.layout.skeleton)]
     firsts = [at for at, use in enumerate(uses) if not at or use != uses[at - 1]]
-    bounds = [program.place(at, at > 0 and bool(uses[at - 1])) for at in (*firsts, len(uses))]
-    edges = [at for at, (a, b) in enumerate(pairwise([None, *uses, None])) if a != b]
-    is_usual = {*uses} <= {None, "reply_tokens"} and edges == [edge.part for edge in chat.edges]
-    return _Runs([uses[at] for at in firsts], bounds, chat.edges if is_usual else None)
+    bounds = [
+        plan.packing.place(starts[at], rounds_up=at > 0 and bool(uses[at - 1]))
+        for at in (*firsts, len(uses))
+    ]
+    edges = [starts[at] for at, (a, b) in enumerate(pairwise([None, *uses, None])) if a != b]
+    has_no_other_use = {*uses} <= {None, "reply_tokens"}
+    only_replies = has_no_other_use and edges == [edge.position for edge in plan.edges]
+    return _Runs([uses[at] for at in firsts], bounds, only_replies)
 
 
 def _may_define_tools(part: Part) -> bool:
-    return not part.sampled and (part.kind == "text" or (part.kind, part.text) == ("slot", "tools"))
+    is_aside = part.kind == "slot" and part.text in ("tools", "setting")
+    return not part.sampled and (part.kind == "text" or is_aside)
 
 
-def _list_uses(chat: Chat, tools_are_json: bool) -> Iterator[str | None]:
-    messages, tools = chat.conversation.messages, json.loads(chat.conversation.tools or "[]")
-    names = [json.dumps(tool.get("function", tool)["name"])[1:-1] for tool in tools]
-    # Where tools can be slots they are JSON, and a bare name could be a word of other text.
-    names = [f'"{name}"' for name in names] if tools_are_json else names
-    parts = chat.program.layout.parts
-    # Tools may be slots or part of the template's text. Either way, count the text around them.
+def _list_uses(parts: list[Part], messages: Sequence[Message]) -> Iterator[str | None]:
+    # The template's text around the tools counts as theirs.
     defining: set[int] = set()
     for is_text, run in groupby(enumerate(parts), lambda pair: _may_define_tools(pair[1])):
         found = dict(run)
-        if is_text and any(p.slot or any(n in p.text for n in names) for p in found.values()):
+        if is_text and any((p.kind, p.text) == ("slot", "tools") for p in found.values()):
             defining.update(found)
-    # Reasoning that is written inside a reply's text has no field, only the markers around it.
-    closers = {p.message: at for at, p in enumerate(parts) if p.sampled and "</think>" in p.text}
-    # The empty block that some templates put before a reply is no reasoning.
+    # So do the markers around reasoning, but not the empty block that some templates write.
+    closers = {p.message: at for at, p in enumerate(parts) if p.sampled and THINK_END in p.text}
     thinkers = {
-        p.message for at, p in enumerate(parts) if p.slot and at < closers.get(p.message, 0)
+        part.message
+        for at, part in enumerate(parts)
+        if part.kind == "slot" and at < closers.get(part.message, 0)
     }
     for at, part in enumerate(parts):
-        if part.slot and part.text in _USE_OF_FIELD:
+        if part.kind == "slot" and part.text in _USE_OF_FIELD:
             yield _USE_OF_FIELD[part.text]
         elif part.message != NO_MESSAGE and messages[part.message]["role"] == "tool":
             yield "tool_tokens"
@@ -89,6 +94,9 @@ def _list_uses(chat: Chat, tools_are_json: bool) -> Iterator[str | None]:
             yield "tool_tokens" if at in defining else None
         elif part.message in thinkers and at <= closers[part.message]:
             yield "reasoning_tokens"
+        elif (part.kind, part.text) != ("slot", "content") and "tool_calls" in messages[
+            part.message
+        ]:
+            yield "tool_tokens"
         else:
-            is_call = not part.slot and "tool_calls" in messages[part.message]
-            yield "tool_tokens" if is_call else "reply_tokens"
+            yield "reply_tokens"

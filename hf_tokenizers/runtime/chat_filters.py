@@ -1,0 +1,234 @@
+"""How tags get through the filters and string methods that know nothing of them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from os.path import commonprefix
+from typing import Any
+
+from jinja2.runtime import Markup
+
+from .chat_spelling import PRIVATE, STAND_IN, unescape_private
+from .chat_tagged_text import (
+    Blend,
+    Excerpt,
+    TaggedData,
+    TaggedText,
+    ask,
+    edit,
+    give_up,
+    join,
+    plain,
+    tag,
+)
+
+Dump = Callable[[Any], str]
+
+
+class TaggedHtml(Markup):
+    """What `safe` and `escape` make of a tagged text. Adding a string to it escapes that string."""
+
+    text: str | None = None  # The same characters, tagged.
+
+
+def as_html(text: str) -> Markup:
+    if not isinstance(text, TaggedText):
+        return Markup(text)
+    give_up()
+    html = TaggedHtml(plain(text))
+    html.text = text
+    return html
+
+
+def to_text(value: Any) -> str:
+    """`str(value)`, keeping the tags."""
+    if isinstance(value, Markup):
+        return getattr(value, "text", None) or plain(value)
+    if isinstance(value, str):
+        return value
+    if isinstance(value, (dict, list, tuple)):
+        return follow(_print, value)
+    return str(value)
+
+
+def _print(container: object) -> str:
+    return unescape_private(str(container))
+
+
+def replace_texts(value: Any, convert: Callable[[TaggedText], str]) -> Any:
+    """A copy of a string, list or dict in which each text with an origin is converted."""
+    if isinstance(value, TaggedText):
+        if value.origin is not None:
+            return convert(value)
+        return "".join([replace_texts(piece, convert) for piece in value.pieces])
+    if isinstance(value, TaggedHtml):
+        return Markup(replace_texts(to_text(value), convert))
+    if isinstance(value, dict):
+        return {replace_texts(k, convert): replace_texts(v, convert) for k, v in value.items()}
+    if isinstance(value, list):
+        return [replace_texts(item, convert) for item in value]
+    if isinstance(value, tuple):
+        return tuple([replace_texts(item, convert) for item in value])
+    return value
+
+
+class _StandIns:
+    """Numbers that take the place of texts while a function runs, and show where it put them."""
+
+    def __init__(self) -> None:
+        self.texts: list[Any] = []
+
+    def add(self, text: Any) -> str:
+        self.texts.append(text)
+        return f"{STAND_IN}{len(self.texts) - 1}{STAND_IN}"
+
+    def split(self, result: str) -> list[Any]:
+        """The pieces of `result`, with what was stood in for at the odd places."""
+        pieces: list[Any] = plain(result).split(STAND_IN)
+        pieces[1::2] = [self.texts[int(number)] for number in pieces[1::2]]
+        return pieces
+
+
+def follow(function: Callable[..., Any], *values: Any) -> Any:
+    """`function(*values)`, tagged as exactly as can be proved."""
+    stand_ins = _StandIns()
+    numbered = replace_texts(values, stand_ins.add)
+    if not stand_ins.texts:
+        return function(*values)
+    untagged = replace_texts(values, plain)
+    result = function(*untagged)
+    if not isinstance(result, str):
+        return ask(function, *values)
+    subject, sources = values[0], stand_ins.texts
+    if len(sources) == 1 and sources[0] is subject:
+        text = _follow_one(lambda each: function(each, *untagged[1:]), subject, plain(result))
+    else:
+        give_up()
+        guesses = (
+            lambda: stand_ins.split(function(*numbered)),
+            lambda: [to_text(follow(function, piece, *values[1:])) for piece in subject.pieces],
+        )
+        text = _find_right_guess(guesses, result) or _blend(plain(result), sources)
+    return as_html(text) if isinstance(result, Markup) else text
+
+
+def _follow_one(function: Callable[[str], str], source: TaggedText, result: str) -> str:
+    """The result comes wholly from one text, as with `upper`."""
+
+    def apply(text: str) -> str:  # For another text, "" says that the kept layout does not fit.
+        edited = plain(function(plain(text)))
+        return "" if _is_shortened(text, edited) or PRIVATE.search(edited) else edited
+
+    if result and (edited := edit(apply, source)):
+        return edited
+    give_up()
+    if result and source.origin and _is_shortened(source, result):
+        kept = len(commonprefix([plain(source), result]))
+        return tag(result, Excerpt(source.origin, source, 0, kept))
+    return _blend(result, [source])
+
+
+def _is_shortened(text: str, edited: str) -> bool:
+    """Whether letters or digits went missing, as with `truncate`."""
+    if len(edited) >= len(text):
+        return False
+    return sum(map(str.isalnum, edited)) < sum(map(str.isalnum, plain(text)))
+
+
+def _find_right_guess(guesses: Iterable[Callable[[], list[str]]], result: str) -> str | None:
+    for guess in guesses:
+        try:
+            pieces = guess()
+        except (AttributeError, LookupError, TypeError, ValueError):
+            continue
+        if "".join(pieces) == result:
+            return join(pieces)
+    return None
+
+
+def _blend(result: str, sources: Sequence[TaggedText]) -> str:
+    origins = [source.origin for source in sources if source.origin]
+    return tag(result, Blend(origins)) if result else ""
+
+
+def replace(text: str, old: str, new: str, count: int = -1) -> str:
+    """`text.replace(old, new, count)`. What the template takes out by name is not lost."""
+    if not old:
+        return follow(str.replace, text, old, new, count)
+    if not ask(str.__contains__, text, old):
+        return text
+    if isinstance(old, TaggedText):
+        give_up()
+    return join_with(new, text.split(old, count))
+
+
+def join_with(separator: str, strings: Iterable[str]) -> str:
+    """`separator.join(strings)`."""
+    pieces = []
+    for string in strings:
+        if not isinstance(string, str):
+            raise TypeError(f"expected a string, not {type(string).__name__}")
+        pieces += (separator, to_text(string))
+    return join(pieces[1:])
+
+
+def write_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | str | None = None,
+    separators: Sequence[str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """transformers' `tojson`. Quotes, and the keys that the template chose, stay its own text."""
+    options = (ensure_ascii, indent, separators and tuple(separators))
+    if isinstance(value, TaggedData):
+        return edit(_make_dump(*options, sort_keys), value)
+    escape = _make_escape(ensure_ascii)
+    if isinstance(value, TaggedText) and value.origin is not None:
+        return join(('"', edit(escape, value), '"'))
+    stand_ins = _StandIns()
+    numbered = _number_json(value, stand_ins, sort_keys, opens_data=indent is not None)
+    pieces = stand_ins.split(_make_dump(*options, False)(numbered))
+    for at in range(1, len(pieces), 2):
+        if isinstance(pieces[at], TaggedText):
+            pieces[at] = edit(escape, pieces[at])
+            continue
+        pieces[at] = edit(_make_dump(*options, sort_keys), pieces[at])
+        pieces[at - 1] = pieces[at - 1].removesuffix('"')  # Its stand-in was a string.
+        pieces[at + 1] = pieces[at + 1].removeprefix('"')
+    return join(pieces)
+
+
+def _number_json(value: Any, stand_ins: _StandIns, sort_keys: bool, opens_data: bool) -> Any:
+    number = partial(_number_json, stand_ins=stand_ins, sort_keys=sort_keys, opens_data=opens_data)
+    if isinstance(value, TaggedData) and not opens_data:
+        return stand_ins.add(value)
+    if isinstance(value, dict):
+        items = sorted(value.items()) if sort_keys else value.items()
+        return {number(key): number(item) for key, item in items}
+    if isinstance(value, (list, tuple)):
+        return list(map(number, value))
+    return replace_texts(value, stand_ins.add)
+
+
+@lru_cache(maxsize=32, typed=True)
+def _make_dump(ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> Dump:
+    encoder = json.JSONEncoder(
+        ensure_ascii=ensure_ascii,
+        indent=indent,
+        separators=separators,
+        sort_keys=sort_keys,
+        check_circular=False,
+    )
+    if ensure_ascii:
+        return lambda value: unescape_private(encoder.encode(value))
+    return encoder.encode
+
+
+@lru_cache(maxsize=2)
+def _make_escape(ensure_ascii: bool) -> Dump:
+    """What stands between the quotes of a JSON string."""
+    dump = _make_dump(ensure_ascii, None, None, False)
+    return lambda text: dump(text)[1:-1]

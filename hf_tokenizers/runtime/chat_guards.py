@@ -1,0 +1,281 @@
+"""Records what a render does with a chat's texts, so that its layout can serve other chats.
+
+A *recording* has steps, which make each slot's text from the messages (`content`, then `strip`),
+and guards, which are the template's questions with their answers (`"</think>" in text` is false).
+Another chat of the same shape gets the same layout if it passes every guard. Whatever cannot be
+recorded calls `give_up`, and chats of that shape are then simply rendered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import itemgetter, methodcaller
+from typing import Any, NamedTuple
+
+from .chat_filters import follow
+from .chat_messages import NO_MESSAGE, Message
+from .chat_tagged_text import (
+    WATCHER,
+    Origin,
+    TaggedData,
+    TaggedText,
+    ask,
+    give_up,
+    plain,
+    tag,
+)
+
+Values = list[Any]  # The messages, and then the result of each step.
+_TEXT_KEYS = ("content", "reasoning_content", "name", "tool_call_id")
+_ALL = slice(None)  # The source of a function that takes all the values.
+_UNTAGGED = Origin(NO_MESSAGE, "setting")  # Until the adapter gives a text its real origin.
+
+
+class Step(NamedTuple):
+    function: Callable[[Any], Any]
+    source: int | slice  # The place of its argument among the values.
+
+
+class Guard(NamedTuple):
+    question: Callable[[Any], Any]
+    source: int | slice
+    answer: Any
+
+
+@dataclass(slots=True)
+class Recording:
+    steps: list[Step]
+    guards: list[Guard]
+    slots: list[int]  # The value that fills each slot of the layout.
+
+    def replay(self, messages: list[Message]) -> list[str] | None:
+        """The text of each slot, or None if the layout does not hold for these messages."""
+        values: Values = list(messages)
+        try:
+            for function, source in self.steps:
+                values.append(function(values[source]))
+            for question, source, answer in self.guards:
+                if question(values[source]) != answer:
+                    return None
+        except Exception:  # A render will say whether the template really fails on them.
+            return None
+        if "" in values:  # An empty text has no slot.
+            return None
+        return [values[slot] for slot in self.slots]
+
+
+class WatchedText(TaggedText):
+    """A text that reports each use. `place` is where it stands among the values."""
+
+    __slots__ = ("place",)
+    place: int
+
+    def __hash__(self) -> int:
+        give_up()
+        return str.__hash__(self)
+
+    def __eq__(self, other: object) -> bool:
+        if other is self or not isinstance(other, str) or not other:
+            return other is self
+        return ask(str.__eq__, self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def with_origin(self, origin: Origin) -> TaggedText:
+        return _make_watched(self, origin, self.place)
+
+
+def _watch_method(name: str) -> Callable[..., Any]:
+    method = getattr(str, name)
+
+    def watched(self: WatchedText, *args: Any, **kwargs: Any) -> Any:
+        return follow(lambda *values: method(*values, **kwargs), self, *args)
+
+    def question(self: WatchedText, *args: Any) -> Any:
+        return ask(method, self, *args)
+
+    is_question = name.startswith(("is", "__")) or name.endswith("with")
+    watched.__name__ = question.__name__ = name
+    return question if is_question else watched
+
+
+# Each method of `str` that a tagged text leaves as it is.
+for _name in dir(str):
+    is_public = not _name.startswith("_") and _name != "maketrans"
+    is_operator = _name in ("__contains__", "__lt__", "__le__", "__gt__", "__ge__")
+    if (is_public or is_operator) and _name not in vars(TaggedText):
+        setattr(WatchedText, _name, _watch_method(_name))
+
+
+class WatchedData(TaggedData):
+    """A call's arguments. They may be written whole, but looking inside is not recorded."""
+
+    __slots__ = ("place",)
+    place: int
+
+    def __bool__(self) -> bool:
+        return ask(bool, self)
+
+    def __contains__(self, key: object) -> bool:
+        give_up()
+        return dict.__contains__(self, key)
+
+    def __eq__(self, other: object) -> bool:
+        if other is self or not isinstance(other, dict):
+            return other is self
+        give_up()
+        return dict.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _make_watched(text: str, origin: Origin, place: int) -> WatchedText:
+    watched = WatchedText(plain(text))
+    watched.origin = origin
+    watched.place = place
+    return watched
+
+
+class Recorder:
+    """The `Watcher` of one render."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self._steps: list[Step] = []
+        self._guards: list[Guard] = []
+        self._count = len(messages)
+        self._is_complete = True
+        self.messages = [self._watch_message(each, at) for at, each in enumerate(messages)]
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        earlier = WATCHER.set(self)
+        try:
+            yield
+        finally:
+            WATCHER.reset(earlier)
+
+    def finish(self, texts: Sequence[str]) -> Recording | None:
+        """`texts` fill the layout's slots. None if the render did something unrecorded."""
+        if not self._is_complete:
+            return None
+        slots = [self._find_place(text) for text in texts]
+        return Recording(self._steps, self._guards, slots)
+
+    def _find_place(self, text: str) -> int:
+        if isinstance(text, WatchedText):
+            return text.place
+        constant = plain(text)  # It comes from the tools or the options, which are in the shape.
+        return self._add_step(lambda _: constant, 0)
+
+    def _add_step(self, function: Callable[[Any], Any], source: int | slice) -> int:
+        self._steps.append(Step(function, source))
+        return self._count + len(self._steps) - 1
+
+    # The texts of a message. `chat_shapes.py` describes all the rest of it.
+
+    def _watch_message(self, message: Any, at: int) -> Any:
+        watched = self._watch_texts(message, at, _TEXT_KEYS)
+        if isinstance(message.get("content"), list):
+            parts = self._watch_items(message, at, "content")
+            watched["content"] = [self._watch_texts(part, place, ["text"]) for part, place in parts]
+        if "tool_calls" in message:
+            calls = self._watch_items(message, at, "tool_calls")
+            watched["tool_calls"] = [self._watch_call(call, place) for call, place in calls]
+        return watched
+
+    def _watch_items(self, message: Any, at: int, key: str) -> list[tuple[Any, int]]:
+        place = self._add_step(itemgetter(key), at)
+        items = enumerate(message[key])
+        return [(item, self._add_step(itemgetter(number), place)) for number, item in items]
+
+    def _watch_call(self, call: Any, place: int) -> dict[str, Any]:
+        inner = self._add_step(itemgetter("function"), place)
+        function = self._watch_texts(call["function"], inner, ["name"])
+        arguments = WatchedData(function["arguments"])
+        arguments.untagged = function["arguments"]
+        arguments.place = self._add_step(itemgetter("arguments"), inner)
+        function["arguments"] = arguments
+        return self._watch_texts(call, place, ["id"]) | {"function": function}
+
+    def _watch_texts(self, fields: Any, place: int, keys: Sequence[str]) -> dict[str, Any]:
+        watched = dict(fields)
+        for key in keys:
+            text = fields.get(key)
+            if text == "":
+                self._guards.append(Guard(itemgetter(key), place, ""))
+            elif isinstance(text, str):
+                watched[key] = _make_watched(
+                    text, _UNTAGGED, self._add_step(itemgetter(key), place)
+                )
+        return watched
+
+    # What the render reports
+
+    def give_up(self) -> None:
+        self._is_complete = False
+
+    def note_edit(self, function: Callable[[Any], str], source: Any, result: str) -> str:
+        if not isinstance(source, (WatchedText, WatchedData)):
+            return tag(result, source.origin) if result else ""
+        if not result:
+            self._guards.append(Guard(function, source.place, ""))
+            return ""
+        return _make_watched(result, source.origin, self._add_step(function, source.place))
+
+    def note_answer(self, question: Callable[..., Any], values: Sequence[Any]) -> Any:
+        subject, *others = values
+        answer = question(*_unwatch(values))
+        places: list[int] = []
+        fill = _make_filler(list(values), places)
+        if not places:
+            return answer
+        if places == [getattr(subject, "place", None)]:
+            self._guards.append(Guard(_bind(question, _unwatch(others)), subject.place, answer))
+        else:
+            self._guards.append(Guard(lambda all_: question(*fill(all_)), _ALL, answer))
+        return answer
+
+
+def _bind(question: Callable[..., Any], others: list[Any]) -> Callable[[Any], Any]:
+    if not others:
+        return question
+    if getattr(question, "__objclass__", None) is str:
+        return methodcaller(question.__name__, *others)  # It is quicker than a lambda.
+    return lambda value: question(value, *others)
+
+
+def _unwatch(value: Any) -> Any:
+    if isinstance(value, TaggedText):
+        return plain(value)
+    if isinstance(value, TaggedData):
+        return value.untagged
+    if isinstance(value, dict):
+        return {_unwatch(key): _unwatch(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = list(map(_unwatch, value))
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def _make_filler(value: Any, places: list[int]) -> Callable[[Values], Any]:
+    """A function that makes `value` again from another chat's values. It adds to `places` those
+    that it needs."""
+    if isinstance(value, TaggedText) and value.origin is None:
+        pieces = _make_filler(list(value.pieces), places)
+        return lambda values: "".join(pieces(values))
+    if isinstance(value, (WatchedText, WatchedData)):
+        places.append(value.place)
+        return itemgetter(value.place)
+    if type(value) is dict:
+        items = _make_filler(list(value.items()), places)
+        return lambda values: dict(items(values))
+    if isinstance(value, (list, tuple)):
+        kind = list if isinstance(value, list) else tuple
+        fillers = [_make_filler(item, places) for item in value]
+        return lambda values: kind([fill(values) for fill in fillers])
+    constant = _unwatch(value)
+    return lambda _: constant

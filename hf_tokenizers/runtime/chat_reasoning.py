@@ -1,0 +1,52 @@
+"""Reasoning inside a reply's text, and delimiters that a reply merely mentions."""
+
+from __future__ import annotations
+
+import re
+
+from .chat_profile import Delimiters
+from .chat_spelling import Token
+
+_QUOTES = "\"'`\u2018\u2019\u201c\u201d"
+_FENCE = r"^[ \t]*(?:```|~~~)"
+
+
+def find_delimiters(text: str, delimiters: Delimiters) -> list[Token]:
+    """The delimiters that count. One inside a sentence or a code fence is a mention."""
+    pattern = f"(?P<fence>{_FENCE})|{'|'.join(map(re.escape, delimiters))}"
+    real: list[Token] = []
+    mentioned: list[Token] = []
+    in_fence = False
+    for found in re.finditer(pattern, text, re.MULTILINE):
+        token = Token(found[0], *found.span())
+        if found["fence"]:
+            in_fence = not in_fence
+        elif in_fence or _is_inside_sentence(text, token.start):
+            mentioned.append(token)
+        else:
+            real.append(token)
+    is_closed = any(token.name == delimiters.closing for token in real)
+    if not is_closed and text.lstrip().startswith(delimiters.opening):
+        # As in `<think> Add. </think> 4`: what was opened must end somewhere.
+        real += [token for token in mentioned if token.name == delimiters.closing][:1]
+    return sorted(real, key=lambda token: token.start)
+
+
+def _is_inside_sentence(text: str, position: int) -> bool:
+    start = position
+    while start and text[start - 1] in " \t":
+        start -= 1
+    if start == 0 or text[start - 1] in "\r\n":
+        return False
+    return start < position or text[start - 1] in _QUOTES
+
+
+def split_reasoning(text: str, delimiters: Delimiters) -> tuple[str, str] | None:
+    """The reasoning and the answer, if the text starts with reasoning."""
+    if not text.lstrip().startswith(delimiters.opening):
+        return None
+    opening, *others = find_delimiters(text, delimiters)
+    for token in others:
+        if token.name == delimiters.closing:
+            return text[opening.end : token.start].strip("\n"), text[token.end :].lstrip()
+    return None

@@ -1,0 +1,167 @@
+"""Why text cannot become a token: only a *claimed* token gets its id.
+
+To claim a token is to replace its first character with a private one. Private characters are lone
+surrogates, which checked text never holds, so no text can imitate a claim, however a template
+slices, joins or filters it. The tokens in a template's own strings are claimed when it is compiled.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from .plain_text import CUT, ESCAPE, match_any
+
+# The private characters that claim no token.
+SLOT = "\udbff"  # In a layout: a message's text stands here.
+STAND_IN = "\udbfe"  # Around the number that takes a text's place while a filter runs.
+TAG_START, TAG_END = "\udbfd", "\udbfc"  # Where `{% generation %}` starts and ends.
+CHAT_EDGE = "\udbfb"  # Before and after a whole chat.
+UNCLAIMED = "\udbfa"  # Inside a token in a template that we write, to keep it text.
+PRIVATE = re.compile("[\ud800-\udfff]")
+
+# Datasets write inline reasoning so, whatever model they are for. These are claimed even where they
+# are no tokens, so that a template cannot cut a reply at one that is merely mentioned.
+THINK, THINK_END = "<think>", "</think>"
+
+_CLAIMING = range(0xD800, 0xDBFA)
+_FORMAT_FIELD = re.compile(r"(?=%[sd(]|\{\w*\})")
+# A backslash, or a surrogate that is not half of a pair, as `repr` and ASCII-only JSON write them.
+_ESCAPED = re.compile(r"\\\\|\\u(d[89ab]..)(?!\\ud[c-f])")
+
+
+class Token(NamedTuple):
+    """A claimed token in a string."""
+
+    name: str
+    start: int
+    end: int
+
+
+class TokenFinder:
+    """Looks for the ordinary spellings of some tokens."""
+
+    def __init__(self, tokens: Collection[str]) -> None:
+        self.tokens = frozenset(tokens)
+        self.initials = tuple(sorted({token[0] for token in tokens}))
+        self._pattern = re.compile(match_any(tokens))
+
+    def occur_in(self, text: str) -> bool:
+        for initial in self.initials:  # Far quicker than the search, which few texts need.
+            if initial in text:
+                return any(self.find_all(text))
+        return False
+
+    def find_all(self, text: str) -> Iterator[Token]:
+        """Each token in turn, the longest where several start at one place."""
+        for found in self._pattern.finditer(text):
+            if found[0] in self.tokens:
+                yield Token(found[0], *found.span())
+
+    def find_at(self, text: str, position: int) -> Token | None:
+        found = self._pattern.match(text, position)
+        if found and found[0] in self.tokens:
+            return Token(found[0], *found.span())
+        return None
+
+    def escape(self, text: str) -> str:
+        """Put the escape mark into each token, even where two overlap, so that none matches."""
+        pieces = []
+        start = position = 0
+        while found := self._pattern.search(text, position):
+            position = found.start() + 1
+            if found[0] in self.tokens:
+                pieces.append(text[start:position])
+                start = position
+        return ESCAPE.join([*pieces, text[start:]])
+
+
+class Spelling:
+    """The private characters of one template on one vocabulary."""
+
+    def __init__(self, tokens: Collection[str], literals: Iterable[str]) -> None:
+        self.finder = TokenFinder({*tokens, THINK, THINK_END, CUT})
+        self._sorted = sorted(tokens)
+        self._longest = max(map(len, tokens), default=0)
+        self._public: dict[str, str] = {}
+        self._begun = {initial: self._allot(initial) for initial in self.finder.initials}
+        self._shared = {initial: self._allot(initial) for initial in self.finder.initials}
+        # A token that the template names has a character to itself. So a marker that was claimed
+        # in a reply stays that marker, even if the template deletes the rest of it.
+        named = {token.name for text in literals for token in self.finder.find_all(text)}
+        room = len(_CLAIMING) - len(self._public)
+        self._own = {token: self._allot(token[0]) for token in sorted(named)[:room]}
+        self._owners = {private: token.lower() for token, private in self._own.items()}
+
+    def _allot(self, initial: str) -> str:
+        if len(self._public) == len(_CLAIMING):
+            raise ValueError(f"the added tokens begin with over {len(_CLAIMING):,} characters")
+        private = chr(_CLAIMING[len(self._public)])
+        self._public[private] = initial
+        return private
+
+    def claim_token(self, token: str) -> str:
+        private = self._own.get(token) or self._shared[token[0]]
+        return private + token[1:]
+
+    def claim(self, text: str) -> str:
+        """Claim every token in a string that is the template's own."""
+        pieces = []
+        position = 0
+        for token in self.finder.find_all(text):
+            pieces += (text[position : token.start], self.claim_token(token.name))
+            position = token.end
+        return "".join([*pieces, text[position:]])
+
+    def claim_beginnings(self, literal: str, shortest: int) -> str:
+        """Claim the start of a token that the template goes on to complete, as in
+        `'<|' + role + '|>'` or `'<|%s|>' % role`, if it has at least `shortest` characters."""
+        *formatted, last = _FORMAT_FIELD.split(literal)
+        pieces = [self._claim_end(piece, 1) for piece in formatted]
+        return "".join([*pieces, self._claim_end(last, shortest)])
+
+    def _claim_end(self, text: str, shortest: int) -> str:
+        for start in range(max(0, len(text) - self._longest), len(text) - shortest + 1):
+            if text[start] in self._begun and self._begins_token(text[start:]):
+                return text[:start] + self._begun[text[start]] + text[start + 1 :]
+        return text
+
+    def _begins_token(self, text: str) -> bool:
+        following = bisect_right(self._sorted, text)
+        return following < len(self._sorted) and self._sorted[following].startswith(text)
+
+    def restore(self, text: str, initials: Collection[str] | None = None) -> str:
+        """The ordinary spelling, of the same length. With `initials`, of those characters alone."""
+        if text.isascii():
+            return text
+        for private in set(PRIVATE.findall(text)).intersection(self._public):
+            if initials is None or self._public[private] in initials:
+                text = text.replace(private, self._public[private])
+        return text
+
+    def find_claimed(self, text: str, named_only: bool = False) -> list[Token]:
+        """The tokens in a rendered string. Nothing else ever gets a control token's id.
+
+        `named_only` leaves out those that the template began and something else completed."""
+        tokens: list[Token] = []
+        restored = self.restore(text)
+        for private in PRIVATE.finditer(text):
+            token = self.finder.find_at(restored, private.start())
+            if token is None or (tokens and token.start < tokens[-1].end):
+                continue
+            name = token.name.lower()  # A template may change the case of its own tokens.
+            is_completed = private[0] in self._begun.values()
+            if self._owners.get(private[0], name) == name and not (is_completed and named_only):
+                tokens.append(token)
+        return tokens
+
+
+def unescape_private(text: str) -> str:
+    """Undo what `repr` and ASCII-only JSON do to private characters."""
+
+    def unescape(found: re.Match[str]) -> str:
+        return chr(int(found[1], 16)) if found[1] else found[0]
+
+    return _ESCAPED.sub(unescape, text) if "\\ud" in text else text

@@ -1,0 +1,286 @@
+"""Text that remembers where it came from, through whatever a template does to it.
+
+The tags show where each message lies and what was left out. They are not what keeps text from
+becoming a token: see `chat_spelling.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Literal, Protocol, TypeVar
+
+Answer = TypeVar("Answer")
+Field = Literal[
+    "system",
+    "content",
+    "reasoning",
+    "tool_calls",
+    "tool_results",
+    "codes",
+    "documents",
+    "tools",
+    "call_name",
+    "setting",  # An id, a speaker's name or an option. A template may leave these out.
+]
+# These do not show where a message lies. A call's name is one, since its result may repeat it.
+ASIDES = frozenset(("documents", "tools", "call_name", "setting"))
+
+
+class Origin:
+    """One text or object that the caller gave."""
+
+    parts: Sequence[Origin] = ()  # What an object held, once a template has opened it.
+    heirs: Sequence[Origin] = ()  # The excerpts and blends that a template has made of a text.
+    # For a part that is not to be trained: the markers and whitespace on either side of its text.
+    untrained: tuple[str, str] | None = None
+
+    def __init__(self, message: int, field: Field) -> None:
+        self.message = message  # Its position in the conversation, or NO_MESSAGE.
+        self.field = field
+
+    def add_heir(self, heir: Origin) -> None:
+        if self.field in ("tools", "setting"):  # Any trace of these will do, and they are shared.
+            return
+        if not isinstance(self.heirs, list):
+            self.heirs = []
+        self.heirs.append(heir)
+
+
+class Excerpt(Origin):
+    """A piece that a template cut from `text`. The rest must be written too, `separator` aside."""
+
+    def __init__(self, whole: Origin, text: str, start: int, end: int, separator: str = "") -> None:
+        super().__init__(whole.message, whole.field)
+        self.untrained = whole.untrained
+        self.whole = whole
+        self.text = text
+        self.start = start
+        self.end = end
+        self.separator = separator
+        whole.add_heir(self)
+
+
+class Blend(Origin):
+    """What a filter made of several texts, where they cannot be told apart any more."""
+
+    def __init__(self, sources: Sequence[Origin]) -> None:
+        placed = [source for source in sources if source.field not in ASIDES] or sources
+        super().__init__(placed[0].message, placed[0].field)
+        self.untrained = placed[0].untrained
+        self.sources = sources
+        for source in sources:
+            source.add_heir(self)
+
+
+class Watcher(Protocol):
+    """Is told all that a render does with the texts, so that the layout can be kept."""
+
+    def note_edit(self, function: Callable[[Any], str], source: Any, result: str) -> str: ...
+
+    def note_answer(self, question: Callable[..., Any], values: Sequence[Any]) -> Any: ...
+
+    def give_up(self) -> None: ...
+
+
+WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+def ask(question: Callable[..., Answer], *values: Any) -> Answer:
+    """`question(*values)`. A kept layout serves only the chats that give the same answer."""
+    if watcher := WATCHER.get():
+        return watcher.note_answer(question, values)
+    return question(*values)
+
+
+def edit(function: Callable[[Any], str], source: Any) -> str:
+    """`function(source)`, with the origin of `source`, which is one text or one object."""
+    result = function(source.untagged if isinstance(source, TaggedData) else source)
+    if watcher := WATCHER.get():
+        return watcher.note_edit(function, source, result)
+    return tag(result, source.origin) if result else ""
+
+
+def give_up() -> None:
+    """This render depends on its texts in a way that is not recorded, so it is not kept."""
+    if watcher := WATCHER.get():
+        watcher.give_up()
+
+
+class TaggedText(str):
+    """Either one text with its `origin`, or a string joined from `pieces`: such texts, and plain
+    strings of the template's. It is never empty."""
+
+    __slots__ = ("origin", "pieces")
+    origin: Origin | None
+    pieces: Sequence[str]  # Set only where there is no origin.
+
+    def with_origin(self, origin: Origin) -> TaggedText:
+        return tag(plain(self), origin)
+
+    def __str__(self) -> str:
+        return self
+
+    def __add__(self, other: object) -> str:
+        return join((self, other)) if isinstance(other, str) else NotImplemented
+
+    def __getitem__(self, key: Any) -> str:
+        positions = range(len(self))[key]
+        if isinstance(positions, int):
+            return self.cut(positions, positions + 1)
+        if positions.step == 1:
+            return self.cut(positions.start, positions.stop)
+        give_up()
+        return join([self.cut(position, position + 1) for position in positions])
+
+    def __iter__(self) -> Iterator[str]:
+        give_up()
+        return (self.cut(position, position + 1) for position in range(len(self)))
+
+    def strip(self, characters: str | None = None, /) -> str:
+        if self.origin is None:
+            return self.lstrip(characters).rstrip(characters)
+        return edit(_strip_with(str.strip, characters), self)
+
+    def lstrip(self, characters: str | None = None, /) -> str:
+        if self.origin is not None:
+            return edit(_strip_with(str.lstrip, characters), self)
+        for at, piece in enumerate(self.pieces):
+            if stripped := piece.lstrip(characters):
+                return join([stripped, *self.pieces[at + 1 :]])
+        return ""
+
+    def rstrip(self, characters: str | None = None, /) -> str:
+        if self.origin is not None:
+            return edit(_strip_with(str.rstrip, characters), self)
+        for at in reversed(range(len(self.pieces))):
+            if stripped := self.pieces[at].rstrip(characters):
+                return join([*self.pieces[:at], stripped])
+        return ""
+
+    def split(self, sep: str | None = None, maxsplit: Any = -1) -> list[str]:
+        if sep and not ask(str.__contains__, self, sep):
+            return [self]
+        return self.cut_into(str.split(self, sep, maxsplit), sep)
+
+    def cut_into(self, strings: Iterable[str], separator: str | None) -> list[str]:
+        """Tag `strings`, which stand in this text in this order."""
+        give_up()
+        separator = plain(separator or "")
+        for piece in self.list_pieces():
+            if isinstance(piece, TaggedText) and piece.origin:
+                Excerpt(piece.origin, piece, 0, 0, separator)  # Even if nothing else is left of it.
+        whole = plain(self)
+        pieces = []
+        position = 0
+        for string in strings:
+            start = whole.find(string, position)
+            position = start + len(string)
+            pieces.append(self.cut(start, position))
+            if string != separator and whole.startswith(separator, position):
+                position += len(separator)
+        return pieces
+
+    def cut(self, start: int, end: int) -> str:
+        """The slice from `start` to `end`."""
+        give_up()
+        if start >= end:
+            return ""
+        if end - start == len(self):
+            return self
+        if self.origin is not None:
+            piece = str.__getitem__(self, slice(start, end))
+            return tag(piece, Excerpt(self.origin, self, start, end))
+        kept = []
+        for piece in self.pieces:
+            if start < len(piece) and end > 0:
+                kept.append(piece[max(start, 0) : end])
+            start -= len(piece)
+            end -= len(piece)
+        return join(kept)
+
+    def list_pieces(self) -> Sequence[str]:
+        return self.pieces if self.origin is None else (self,)
+
+
+def _strip_with(method: Callable[..., str], characters: str | None) -> Callable[[str], str]:
+    if characters is None:
+        return method
+    if isinstance(characters, TaggedText):
+        give_up()
+    return lambda text: method(text, characters)
+
+
+def plain(text: str) -> str:
+    """The same string with no tag."""
+    return str.__str__(text)
+
+
+def tag(text: str, origin: Origin) -> TaggedText:
+    if isinstance(text, TaggedText):
+        return text.with_origin(origin)
+    tagged = TaggedText(text)
+    tagged.origin = origin
+    return tagged
+
+
+def join(strings: Sequence[str]) -> str:
+    """`"".join(strings)`, keeping their tags."""
+    pieces: list[str] = []
+    kind = None
+    for string in strings:
+        if not isinstance(string, TaggedText):
+            if string:
+                pieces.append(string)
+            continue
+        if kind is None or kind is TaggedText:  # A watched piece makes the whole a watched text.
+            kind = type(string)
+        if string.origin is None:
+            pieces += string.pieces
+        else:
+            pieces.append(string)
+    if kind is None:
+        return "".join(pieces)
+    if len(pieces) == 1:
+        return pieces[0]
+    joined = kind("".join(pieces))
+    joined.origin = None
+    joined.pieces = pieces
+    return joined
+
+
+class TaggedData(dict[str, Any]):
+    """A JSON object, such as a call's arguments or a tool. Most templates only write it whole, so
+    the texts inside are tagged when one first looks at them."""
+
+    __slots__ = ("_opened", "open", "origin", "untagged")
+    origin: Origin
+    untagged: dict[str, Any]
+    open: Callable[[dict[str, Any], Origin], dict[str, Any]]  # Makes a copy with tagged texts.
+
+    @property
+    def opened(self) -> dict[str, Any]:
+        if not hasattr(self, "_opened"):
+            self._opened = self.open(self.untagged, self.origin)
+        return self._opened
+
+    def __getitem__(self, key: str) -> Any:
+        return self.opened[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.opened)
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        return self.opened.get(key, default)
+
+    def keys(self) -> Any:
+        return self.opened.keys()
+
+    def values(self) -> Any:
+        return self.opened.values()
+
+    def items(self) -> Any:
+        return self.opened.items()
+
+    def copy(self) -> dict[str, Any]:
+        return self.opened
