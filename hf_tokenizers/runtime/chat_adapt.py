@@ -25,7 +25,7 @@ from .chat_probes import writes_media
 from .chat_profile import CALL_ID_LENGTH, Delimiters, TemplateProfile
 from .chat_reasoning import find_delimiters, split_reasoning
 from .chat_spelling import THINK, THINK_END, TokenFinder
-from .chat_tagged_text import Field, Origin, ask, edit, give_up, join, plain, tag
+from .chat_tagged_text import Field, Origin, TaggedText, ask, give_up, join, plain, tag
 from .chat_tagging import Tagger
 from .chat_values import read_data
 from .plain_text import ChatError
@@ -348,8 +348,8 @@ class Adapter:
         is_refused = not (tools.takes_short_ids if size < CALL_ID_LENGTH else tools.takes_long_ids)
         if size == CALL_ID_LENGTH or not is_refused:
             return tagged
-        if getattr(tagged, "origin", None):
-            return edit(_shorten_id, tagged)
+        if isinstance(tagged, TaggedText) and tagged.origin:
+            return tagged.edited(_shorten_id)
         return _shorten_id(call_id)
 
     # Other keys

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -97,8 +97,8 @@ BUDGET: ContextVar[Budget] = ContextVar("budget")
 def pay_for_loop(items: Iterable[Any], steps: int) -> Iterable[Any]:
     """Pay for a loop whose body has this many steps: at once, where its length is known."""
     budget = BUDGET.get()
-    if type(items) is list or isinstance(items, Sized):
-        budget.spend_steps(len(items) * steps)
+    if hasattr(items, "__len__"):
+        budget.spend_steps(len(items) * steps)  # type: ignore[arg-type]
         return items
     return _pay_for_each(iter(items), budget, steps)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from os.path import commonprefix
@@ -17,14 +16,12 @@ from .chat_tagged_text import (
     TaggedData,
     TaggedText,
     ask,
-    edit,
     give_up,
     join,
     plain,
     tag,
 )
-
-Dump = Callable[[Any], str]
+from .json_writing import Dump, make_dump
 
 
 class TaggedHtml(Markup):
@@ -121,7 +118,7 @@ def _follow_one(function: Callable[[str], str], source: TaggedText, result: str)
         edited = plain(function(plain(text)))
         return "" if _is_shortened(text, edited) or PRIVATE.search(edited) else edited
 
-    if result and (edited := edit(apply, source)):
+    if result and (edited := source.edited(apply)):
         return edited
     give_up()
     if result and source.origin and _is_shortened(source, result):
@@ -182,20 +179,24 @@ def write_json(
     sort_keys: bool = False,
 ) -> str:
     """transformers' `tojson`. Quotes, and the keys that the template chose, stay its own text."""
-    options = (ensure_ascii, indent, separators and tuple(separators))
+    separators = separators and tuple(separators)
+    dump = _make_dump(ensure_ascii, indent, separators, sort_keys)
     if isinstance(value, TaggedData):
-        return edit(_make_dump(*options, sort_keys), value)
+        return value.write(dump)
+    origin = value.origin if isinstance(value, TaggedText) else None
+    if origin and origin.field == "tool_results":  # No prompt ends at its opening quote.
+        return value.edited(dump)
     escape = _make_escape(ensure_ascii)
-    if isinstance(value, TaggedText) and value.origin is not None:
-        return join(('"', edit(escape, value), '"'))
+    if origin:
+        return join(('"', value.edited(escape), '"'))
     stand_ins = _StandIns()
     numbered = _number_json(value, stand_ins, sort_keys, opens_data=indent is not None)
-    pieces = stand_ins.split(_make_dump(*options, False)(numbered))
+    pieces = stand_ins.split(_make_dump(ensure_ascii, indent, separators, False)(numbered))
     for at in range(1, len(pieces), 2):
         if isinstance(pieces[at], TaggedText):
-            pieces[at] = edit(escape, pieces[at])
+            pieces[at] = pieces[at].edited(escape)
             continue
-        pieces[at] = edit(_make_dump(*options, sort_keys), pieces[at])
+        pieces[at] = pieces[at].write(dump)
         pieces[at - 1] = pieces[at - 1].removesuffix('"')  # Its stand-in was a string.
         pieces[at + 1] = pieces[at + 1].removeprefix('"')
     return join(pieces)
@@ -215,16 +216,10 @@ def _number_json(value: Any, stand_ins: _StandIns, sort_keys: bool, opens_data: 
 
 @lru_cache(maxsize=32, typed=True)
 def _make_dump(ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> Dump:
-    encoder = json.JSONEncoder(
-        ensure_ascii=ensure_ascii,
-        indent=indent,
-        separators=separators,
-        sort_keys=sort_keys,
-        check_circular=False,
-    )
+    dump = make_dump(ensure_ascii, indent, separators, sort_keys)
     if ensure_ascii:
-        return lambda value: unescape_private(encoder.encode(value))
-    return encoder.encode
+        return lambda value: unescape_private(dump(value))
+    return dump
 
 
 @lru_cache(maxsize=2)

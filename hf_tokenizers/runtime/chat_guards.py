@@ -24,10 +24,10 @@ from .chat_tagged_text import (
     ask,
     give_up,
     plain,
-    tag,
 )
+from .chat_tagging import AdaptedTools
 
-Values = list[Any]  # The messages, and then the result of each step.
+Values = list[Any]  # The messages, the tools, and then the result of each step.
 _TEXT_KEYS = ("content", "reasoning_content", "name", "tool_call_id")
 _ALL = slice(None)  # The source of a function that takes all the values.
 _UNTAGGED = Origin(NO_MESSAGE, "setting")  # Until the adapter gives a text its real origin.
@@ -49,10 +49,13 @@ class Recording:
     steps: list[Step]
     guards: list[Guard]
     slots: list[int]  # The value that fills each slot of the layout.
+    tools: str | None  # The tools as JSON, if it holds for those alone.
 
-    def replay(self, messages: list[Message]) -> list[str] | None:
-        """The text of each slot, or None if the layout does not hold for these messages."""
-        values: Values = list(messages)
+    def replay(self, messages: list[Message], tools: AdaptedTools) -> list[str] | None:
+        """The text of each slot, or None if the layout does not hold for this chat."""
+        if self.tools is not None and self.tools != tools.text:
+            return None
+        values: Values = messages + tools.tools
         try:
             for function, source in self.steps:
                 values.append(function(values[source]))
@@ -61,9 +64,8 @@ class Recording:
                     return None
         except Exception:  # A render will say whether the template really fails on them.
             return None
-        if "" in values:  # An empty text has no slot.
-            return None
-        return [values[slot] for slot in self.slots]
+        texts = [values[slot] for slot in self.slots]
+        return None if "" in values else texts  # An empty text has no slot.
 
 
 class WatchedText(TaggedText):
@@ -86,6 +88,9 @@ class WatchedText(TaggedText):
 
     def with_origin(self, origin: Origin) -> TaggedText:
         return _make_watched(self, origin, self.place)
+
+    def edited(self, function: Callable[[str], str]) -> str:
+        return _get_recorder().note_step(function, self, function(plain(self)))
 
 
 def _watch_method(name: str) -> Callable[..., Any]:
@@ -116,6 +121,9 @@ class WatchedData(TaggedData):
     __slots__ = ("place",)
     place: int
 
+    def write(self, dump: Callable[[Any], str]) -> str:
+        return _get_recorder().note_step(dump, self, dump(self.untagged))
+
     def __bool__(self) -> bool:
         return ask(bool, self)
 
@@ -133,6 +141,42 @@ class WatchedData(TaggedData):
         return not self == other
 
 
+class WatchedTool(TaggedData):
+    """A tool. If the template only writes it whole, the layout serves other tools too."""
+
+    __slots__ = ("place",)
+    place: int
+
+    def write(self, dump: Callable[[Any], str]) -> str:
+        return _get_recorder().note_step(methodcaller("write", dump), self, dump(self.untagged))
+
+    @property
+    def opened(self) -> dict[str, Any]:
+        _get_recorder().require_same_tools()
+        return super().opened
+
+    def __bool__(self) -> bool:
+        return True  # It has a name.
+
+    def __len__(self) -> int:
+        return len(self.opened)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.opened
+
+    def __eq__(self, other: object) -> bool:
+        return self.opened == other
+
+    def __ne__(self, other: object) -> bool:
+        return self.opened != other
+
+
+def _get_recorder() -> Recorder:
+    recorder = WATCHER.get()
+    assert isinstance(recorder, Recorder)
+    return recorder
+
+
 def _make_watched(text: str, origin: Origin, place: int) -> WatchedText:
     watched = WatchedText(plain(text))
     watched.origin = origin
@@ -143,12 +187,16 @@ def _make_watched(text: str, origin: Origin, place: int) -> WatchedText:
 class Recorder:
     """The `Watcher` of one render."""
 
-    def __init__(self, messages: list[Message]) -> None:
+    def __init__(self, messages: list[Message], tools: AdaptedTools) -> None:
         self._steps: list[Step] = []
         self._guards: list[Guard] = []
-        self._count = len(messages)
+        self._count = len(messages) + len(tools.tools)
         self._is_complete = True
+        self._tools_text = tools.text
+        self._needs_same_tools = False
         self.messages = [self._watch_message(each, at) for at, each in enumerate(messages)]
+        places = enumerate(tools.tools, len(messages))
+        self.tools = tools._replace(tools=[self._watch_tool(tool, place) for place, tool in places])
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -163,12 +211,13 @@ class Recorder:
         if not self._is_complete:
             return None
         slots = [self._find_place(text) for text in texts]
-        return Recording(self._steps, self._guards, slots)
+        tools = self._tools_text if self._needs_same_tools else None
+        return Recording(self._steps, self._guards, slots, tools)
 
     def _find_place(self, text: str) -> int:
         if isinstance(text, WatchedText):
             return text.place
-        constant = plain(text)  # It comes from the tools or the options, which are in the shape.
+        constant = plain(text)  # It comes from an option, a document or an opened tool.
         return self._add_step(lambda _: constant, 0)
 
     def _add_step(self, function: Callable[[Any], Any], source: int | slice) -> int:
@@ -201,6 +250,17 @@ class Recorder:
         function["arguments"] = arguments
         return self._watch_texts(call, place, ["id"]) | {"function": function}
 
+    def _watch_tool(self, tool: dict[str, Any], place: int) -> dict[str, Any]:
+        if not isinstance(tool, TaggedData):  # Its texts may spell tokens, so it is open already.
+            self.require_same_tools()
+            return tool
+        watched = WatchedTool(tool.untagged)
+        watched.untagged = tool.untagged
+        watched.origin = tool.origin
+        watched.open = tool.open
+        watched.place = place
+        return watched
+
     def _watch_texts(self, fields: Any, place: int, keys: Sequence[str]) -> dict[str, Any]:
         watched = dict(fields)
         for key in keys:
@@ -218,9 +278,11 @@ class Recorder:
     def give_up(self) -> None:
         self._is_complete = False
 
-    def note_edit(self, function: Callable[[Any], str], source: Any, result: str) -> str:
-        if not isinstance(source, (WatchedText, WatchedData)):
-            return tag(result, source.origin) if result else ""
+    def require_same_tools(self) -> None:
+        self._needs_same_tools = True
+
+    def note_step(self, function: Callable[[Any], str], source: Any, result: str) -> str:
+        """`result` is what `function` makes of `source`, which is watched."""
         if not result:
             self._guards.append(Guard(function, source.place, ""))
             return ""
@@ -251,6 +313,8 @@ def _bind(question: Callable[..., Any], others: list[Any]) -> Callable[[Any], An
 def _unwatch(value: Any) -> Any:
     if isinstance(value, TaggedText):
         return plain(value)
+    if isinstance(value, WatchedTool):
+        return _unwatch(value.opened)
     if isinstance(value, TaggedData):
         return value.untagged
     if isinstance(value, dict):

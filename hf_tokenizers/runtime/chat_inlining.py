@@ -29,6 +29,7 @@ _TESTS = {
     "none": ("(", " is None)"),
     "true": ("(", " is True)"),
     "false": ("(", " is False)"),
+    "mapping": ("isinstance(", ", dict)"),  # A template is given no other kind, and can make none.
     "string": ("isinstance(", ", str)"),
 }
 PLAIN_LOOP_ATTRIBUTES = frozenset(
@@ -42,16 +43,21 @@ class PlainNamespace(Namespace):
     __getattribute__ = object.__getattribute__
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        for name, value in dict(*args, **kwargs).items():
-            self[name] = value
+        self.__dict__.update(*args, **kwargs)
+        for name in self.__dict__:
+            _check_name(name)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if isinstance(name, str) and name.startswith("_"):
-            raise SecurityError(f"a namespace cannot hold the name {name!r}")
+        _check_name(name)
         self.__dict__[name] = value
 
     def __repr__(self) -> str:
         return "<Namespace>"
+
+
+def _check_name(name: object) -> None:
+    if isinstance(name, str) and name.startswith("_"):
+        raise SecurityError(f"a namespace cannot hold the name {name!r}")
 
 
 class PlainLoop:

@@ -86,7 +86,7 @@ def _leave_nothing_out(excerpts: list[Excerpt], written: set[Origin]) -> bool:
     rest += text[position:]
     for separator in {excerpt.separator for excerpt in excerpts}:
         rest = rest.replace(separator, "")
-    if excerpts[0].field == "tool_calls":
+    if excerpts[0].field in ("tool_calls", "tool_results"):
         rest = rest.translate(_JSON_PUNCTUATION)  # It may write the brackets itself.
     return not rest.strip()
 

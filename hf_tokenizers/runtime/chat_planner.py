@@ -23,13 +23,14 @@ from .chat_rows import Chat, Plan
 from .chat_selection import select_edges
 from .chat_shapes import Shape, describe_options, find_shape
 from .chat_tagged_text import Origin
-from .chat_tagging import Tagger
+from .chat_tagging import AdaptedTools, Tagger
 from .chat_values import read_data
 from .plain_text import ChatError
 from .vocabulary import Vocabulary
 
 # A shape is recorded at most this often. Its texts may take the template down several paths.
 MAX_RECORDINGS = 4
+_NO_TOOLS = AdaptedTools(None, [], [])
 _INPUTS = {"messages", "tools", "documents", "add_generation_prompt", "next_message"}
 
 
@@ -45,11 +46,6 @@ class KeptShape:
 
     plans: list[KeptPlan]
     recordings_left: int = MAX_RECORDINGS
-
-
-class AdaptedTools(NamedTuple):
-    tools: list[dict[str, Any]]
-    origins: list[Origin]
 
 
 class Planner:
@@ -73,31 +69,41 @@ class Planner:
 
     def plan(self, conversation: Conversation, request: Request) -> Chat:
         """Lay a checked conversation out. Raises `ChatError` if that cannot be done."""
+        tools = _NO_TOOLS
+        if conversation.tools is not None:
+            tools = self._adapt_tools(conversation.tools, request.allowed_special)
         if request.direct:
-            return self._render(conversation, request)[0]
-        shape = find_shape(conversation, request, self.profile)
+            return self._render(conversation, tools, request)[0]
+        shape = find_shape(conversation, request, self.profile, tools)
         kept = self._shapes.get(shape)
         if kept is None:
             # Most long chats never come again, so they must not pay for being recorded.
             if hash(shape) not in self._seen_once:
                 self._seen_once.keep(hash(shape), True, 0)
-                return self._render(conversation, request)[0]
+                return self._render(conversation, tools, request)[0]
             kept = KeptShape([])
             self._shapes.keep(shape, kept, len(repr(shape)))
         for plan, recording, dates in kept.plans:
-            texts = recording.replay(conversation.messages)
+            texts = recording.replay(conversation.messages, tools)
             if texts is not None and (not dates or _are_current(dates, request.now)):
                 return Chat(conversation, request, plan, texts)
         if kept.recordings_left > 0:
-            return self._record(conversation, request, shape, kept)
-        return self._render(conversation, request)[0]
+            return self._record(conversation, tools, request, shape, kept)
+        return self._render(conversation, tools, request)[0]
 
     def _record(
-        self, conversation: Conversation, request: Request, shape: Shape, kept: KeptShape
+        self,
+        conversation: Conversation,
+        tools: AdaptedTools,
+        request: Request,
+        shape: Shape,
+        kept: KeptShape,
     ) -> Chat:
-        recorder = Recorder(conversation.messages)
+        recorder = Recorder(conversation.messages, tools)
         with recorder.watching():
-            chat, dates = self._render(replace(conversation, messages=recorder.messages), request)
+            chat, dates = self._render(
+                replace(conversation, messages=recorder.messages), recorder.tools, request
+            )
         current = [each for each in kept.plans if _are_current(each.dates, request.now)]
         if len(current) == len(kept.plans):  # A new day is no reason to give a shape up.
             kept.recordings_left -= 1
@@ -110,11 +116,13 @@ class Planner:
             self._shapes.keep(shape, longer, characters, entries)
         return Chat(conversation, request, chat.plan, list(map(str.__str__, chat.texts)))
 
-    def _render(self, conversation: Conversation, request: Request) -> tuple[Chat, dict[str, str]]:
+    def _render(
+        self, conversation: Conversation, tools: AdaptedTools, request: Request
+    ) -> tuple[Chat, dict[str, str]]:
         """The chat, and the dates that the template read for it."""
         adapter = Adapter(self._get_rules(request.allowed_special), request)
         messages = adapter.adapt_messages(conversation)
-        variables = self._list_variables(conversation, request, adapter.tagger)
+        variables = self._list_variables(conversation, tools, adapter.tagger)
         renderer = Renderer(self.profile, conversation, request, messages, variables)
         layout, texts = self._lay_out(renderer, adapter.tagger.required)
 
@@ -175,7 +183,7 @@ class Planner:
         return rules
 
     def _list_variables(
-        self, conversation: Conversation, request: Request, tagger: Tagger
+        self, conversation: Conversation, tools: AdaptedTools, tagger: Tagger
     ) -> dict[str, Any]:
         """What the template is given besides the messages."""
         variables = {**self._special_tokens, "tools": None, "documents": None}
@@ -187,8 +195,8 @@ class Planner:
                 read_documents(conversation.documents), origin
             )
         if conversation.tools is not None:
-            variables["tools"], origins = self._adapt_tools(conversation.tools, tagger)
-            tagger.required += origins
+            variables["tools"] = tools.tools
+            tagger.required += tools.origins
         return variables
 
     def _adapt_options(self, given: Any, tagger: Tagger) -> dict[str, Any]:
@@ -202,15 +210,15 @@ class Planner:
         settings = {name: tagger.tag_setting(value) for name, value in options.items()}
         return settings | claim_special_tokens(self.profile.template, tokens)
 
-    def _adapt_tools(self, text: str, tagger: Tagger) -> AdaptedTools:
-        key = (text, tagger.allowed.tokens)
+    def _adapt_tools(self, text: str, allowed: frozenset[str]) -> AdaptedTools:
+        key = (text, allowed)
         adapted = self._tools.get(key)
         if adapted is None:
-            own = Tagger(self.profile.template, tagger.allowed)
+            own = Tagger(self.profile.template, self._get_rules(allowed).allowed)
             tools = [own.tag_tool(adapt_tool(tool, self.profile)) for tool in read_tools(text)]
             if tools and not (self.profile.tools.takes_wrapped or self.profile.tools.takes_bare):
                 own.required.append(Origin(NO_MESSAGE, "tools"))  # It writes their names at most.
-            adapted = AdaptedTools(tools, own.required)
+            adapted = AdaptedTools(text, tools, own.required)
             self._tools.keep(key, adapted, 8 * len(text))
         return adapted
 

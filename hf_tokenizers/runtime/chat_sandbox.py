@@ -317,6 +317,8 @@ def _as_string(value: Any) -> str:
 
 
 def _trim(value: Any, chars: str | None = None) -> str:
+    if isinstance(value, TaggedText):
+        return value.strip(chars)
     if isinstance(value, Markup):
         return as_html(to_text(value).strip(chars))
     return _as_string(value).strip(chars)
@@ -341,15 +343,16 @@ def _join_within_budget(separator: str, items: Iterable[str]) -> str:
 
 def _write_json(x: Any, ensure_ascii: bool = False, *args: Any, **kwargs: Any) -> str:
     budget = BUDGET.get()
-    options = [*args, *kwargs.values()]
-    if options and not all(option is None or option in _USUAL_JSON_OPTIONS for option in options):
-        budget.pay_for_call("tojson", x, options)
+    if args or kwargs:
+        options = [*args, *kwargs.values()]
+        if not all(map(_USUAL_JSON_OPTIONS.__contains__, options)):
+            budget.pay_for_call("tojson", x, options)
     text = write_json(x, ensure_ascii, *args, **kwargs)
     budget.spend_characters(len(text))
     return text
 
 
-_USUAL_JSON_OPTIONS = (0, 1, 2, 4, (",", ":"), (", ", ": "))
+_USUAL_JSON_OPTIONS = (None, 0, 1, 2, 4, (",", ":"), (", ", ": "))
 
 
 def _read_clock(format: str) -> str:

@@ -8,12 +8,15 @@ from typing import Any
 from .chat_adapt import is_passed
 from .chat_messages import USUAL_KEYS, Conversation, JsonText, Request, is_weighty_key
 from .chat_profile import TemplateProfile
+from .chat_tagging import AdaptedTools
 from .chat_values import dump_json
 
 Shape = tuple[Hashable, ...]
 
 
-def find_shape(conversation: Conversation, request: Request, profile: TemplateProfile) -> Shape:
+def find_shape(
+    conversation: Conversation, request: Request, profile: TemplateProfile, tools: AdaptedTools
+) -> Shape:
     messages = [
         message["role"]
         if len(message) == 2 and type(message.get("content")) is str
@@ -29,7 +32,8 @@ def find_shape(conversation: Conversation, request: Request, profile: TemplatePr
         request.allowed_special,
         request.first_new,
         request.as_sampled,
-        conversation.tools,
+        tools.text is None,
+        len(tools.tools),
         describe_options(conversation) if conversation.options else None,
         documents if documents is None else dump_json(documents, "`documents`"),
         *messages,

@@ -76,8 +76,6 @@ class Blend(Origin):
 class Watcher(Protocol):
     """Is told all that a render does with the texts, so that the layout can be kept."""
 
-    def note_edit(self, function: Callable[[Any], str], source: Any, result: str) -> str: ...
-
     def note_answer(self, question: Callable[..., Any], values: Sequence[Any]) -> Any: ...
 
     def give_up(self) -> None: ...
@@ -91,14 +89,6 @@ def ask(question: Callable[..., Answer], *values: Any) -> Answer:
     if watcher := WATCHER.get():
         return watcher.note_answer(question, values)
     return question(*values)
-
-
-def edit(function: Callable[[Any], str], source: Any) -> str:
-    """`function(source)`, with the origin of `source`, which is one text or one object."""
-    result = function(source.untagged if isinstance(source, TaggedData) else source)
-    if watcher := WATCHER.get():
-        return watcher.note_edit(function, source, result)
-    return tag(result, source.origin) if result else ""
 
 
 def give_up() -> None:
@@ -118,6 +108,15 @@ class TaggedText(str):
     def with_origin(self, origin: Origin) -> TaggedText:
         return tag(plain(self), origin)
 
+    def edited(self, function: Callable[[str], str]) -> str:
+        """`function(self)`, with this text's origin."""
+        result = function(self)
+        if not result:
+            return result
+        tagged = TaggedText(result)
+        tagged.origin = self.origin
+        return tagged
+
     def __str__(self) -> str:
         return self
 
@@ -135,16 +134,17 @@ class TaggedText(str):
 
     def __iter__(self) -> Iterator[str]:
         give_up()
-        return (self.cut(position, position + 1) for position in range(len(self)))
+        for position in range(len(self)):
+            yield self.cut(position, position + 1)
 
     def strip(self, characters: str | None = None, /) -> str:
         if self.origin is None:
             return self.lstrip(characters).rstrip(characters)
-        return edit(_strip_with(str.strip, characters), self)
+        return self.edited(str.strip if characters is None else _strip_with(str.strip, characters))
 
     def lstrip(self, characters: str | None = None, /) -> str:
         if self.origin is not None:
-            return edit(_strip_with(str.lstrip, characters), self)
+            return self.edited(_strip_with(str.lstrip, characters))
         for at, piece in enumerate(self.pieces):
             if stripped := piece.lstrip(characters):
                 return join([stripped, *self.pieces[at + 1 :]])
@@ -152,7 +152,7 @@ class TaggedText(str):
 
     def rstrip(self, characters: str | None = None, /) -> str:
         if self.origin is not None:
-            return edit(_strip_with(str.rstrip, characters), self)
+            return self.edited(_strip_with(str.rstrip, characters))
         for at in reversed(range(len(self.pieces))):
             if stripped := self.pieces[at].rstrip(characters):
                 return join([*self.pieces[:at], stripped])
@@ -258,6 +258,12 @@ class TaggedData(dict[str, Any]):
     untagged: dict[str, Any]
     open: Callable[[dict[str, Any], Origin], dict[str, Any]]  # Makes a copy with tagged texts.
 
+    def write(self, dump: Callable[[Any], str]) -> str:
+        """The whole object as one text."""
+        tagged = TaggedText(dump(self.untagged))
+        tagged.origin = self.origin
+        return tagged
+
     @property
     def opened(self) -> dict[str, Any]:
         if not hasattr(self, "_opened"):
@@ -268,7 +274,7 @@ class TaggedData(dict[str, Any]):
         return self.opened[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.opened)
+        yield from self.opened
 
     def get(self, key: str, default: Any = None, /) -> Any:
         return self.opened.get(key, default)
@@ -284,3 +290,17 @@ class TaggedData(dict[str, Any]):
 
     def copy(self) -> dict[str, Any]:
         return self.opened
+
+
+class TaggedTool(TaggedData):
+    """A tool, which many chats share. So it is written as JSON once."""
+
+    __slots__ = ("written",)
+    written: dict[Callable[[Any], str], str]
+
+    def write(self, dump: Callable[[Any], str]) -> str:
+        text = self.written.get(dump)
+        if text is None:
+            text = super().write(dump)
+            self.written = {dump: text}
+        return text

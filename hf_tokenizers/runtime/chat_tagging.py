@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .chat_messages import NO_MESSAGE
 from .chat_spelling import Token, TokenFinder
@@ -11,6 +11,7 @@ from .chat_tagged_text import (
     Origin,
     TaggedData,
     TaggedText,
+    TaggedTool,
     ask,
     give_up,
     join,
@@ -21,6 +22,12 @@ from .chat_template import ChatTemplate
 from .plain_text import ChatError
 
 _SETTING = Origin(NO_MESSAGE, "setting")
+
+
+class AdaptedTools(NamedTuple):
+    text: str | None  # As they were given, in JSON.
+    tools: list[Any]
+    origins: list[Origin]
 
 
 class Tagger:
@@ -78,14 +85,13 @@ class Tagger:
             return self.tag_value(value, origin)
         if value:
             self.required.append(origin)
-        return self._wrap(value, origin, self._open_object)
-
-    def _wrap(self, value: dict[str, Any], origin: Origin, open_it: Any) -> TaggedData:
-        data = value if isinstance(value, TaggedData) else TaggedData(value)
-        if data is not value:
+        if type(value) is dict:
+            data = TaggedData(value)
             data.untagged = value
+        else:
+            data = value  # type: ignore[assignment]  # It is watched.
         data.origin = origin
-        data.open = open_it
+        data.open = self._open_object
         return data
 
     def _open_object(self, value: dict[str, Any], origin: Origin) -> dict[str, Any]:
@@ -118,7 +124,12 @@ class Tagger:
         self.required.append(origin)
         if self.allowed.tokens:
             return self._open_tool(tool, origin)
-        return self._wrap(tool, origin, self._open_tool)
+        tagged = TaggedTool(tool)
+        tagged.untagged = tool
+        tagged.origin = origin
+        tagged.open = self._open_tool
+        tagged.written = {}
+        return tagged
 
     def _open_tool(self, tool: dict[str, Any], origin: Origin) -> dict[str, Any]:
         """A tool counts as written if its name is."""

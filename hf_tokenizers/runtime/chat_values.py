@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from .json_writing import make_dump
 from .plain_text import MAX_CHARACTERS, ChatError, check_text, size_error
 
 MAX_DEPTH = 64
@@ -62,7 +63,7 @@ def _simplify(value: Any) -> Any:
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
-_encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_simplify).encode
+_encode_json = make_dump(default=_simplify)
 
 
 def dump_json(value: Any, what: str) -> str:
