@@ -25,9 +25,10 @@ from .chat_probes import writes_media
 from .chat_profile import CALL_ID_LENGTH, Delimiters, TemplateProfile
 from .chat_reasoning import find_delimiters, split_reasoning
 from .chat_spelling import THINK, THINK_END, TokenFinder
-from .chat_tagged_text import Field, Origin, TaggedText, ask, give_up, join, plain, tag
+from .chat_tagged_text import Field, Origin, TaggedData, TaggedText, ask, give_up, join, plain, tag
 from .chat_tagging import Tagger
 from .chat_values import read_data
+from .json_writing import make_dump
 from .plain_text import ChatError
 from .vocabulary import Vocabulary
 
@@ -36,6 +37,7 @@ EncodeCodes = Callable[[Any], bytes]  # From audio codes to their packed ids.
 # A template that reads one of these keys writes a placeholder at most, and loses the value.
 _NEVER_PASSED = ("images", "audio", "refusal")
 _REPLY_KEYS = frozenset(("reasoning_content", "tool_calls", "invalid_tool_calls"))
+_dump = make_dump()
 _THINK = Delimiters(THINK, THINK_END)
 
 
@@ -62,17 +64,29 @@ class Rules:
     ) -> None:
         self.profile = profile
         self.encode_codes = encode_codes
+        self.links_results = profile.tools.reads_ids or profile.tools.call_form.needs_names
         self.allowed = TokenFinder(allowed)
         self._with_markers = TokenFinder(allowed.union(vocabulary.marker_tokens))
         self.roles = {
             role: self.describe_role(role) for role in (*KNOWN_ROLES, *profile.reply_roles)
         }
 
-        pairs = [pair for pair in (profile.reasoning.delimiters, _THINK) if pair]
-        self.reasoning_pairs = list(dict.fromkeys(pairs)) if profile.reads_inline_reasoning else []
-        # A reply's text cannot spell these, so reasoning between them must move to its field.
-        self.forbidden = frozenset(vocabulary.control_tokens) - allowed
-        delimiters = {delimiter for pair in self.reasoning_pairs for delimiter in pair}
+        # Reasoning inside a reply's text is claimed where it stands, or moved to its own field.
+        self.claimed_pairs: list[Delimiters] = []
+        self.moved_pairs: list[Delimiters] = []
+        own = profile.reasoning.delimiters
+        pairs = {pair: None for pair in (own, _THINK) if pair and profile.reads_inline_reasoning}
+        for pair in pairs:
+            may_be_spelled = (
+                pair.closing in allowed or pair.closing not in vocabulary.control_tokens
+            )
+            if may_be_spelled:
+                self.claimed_pairs.append(pair)
+            if pair == own and not may_be_spelled:
+                self.moved_pairs.append(pair)
+            elif pair != own and profile.reasoning.form:
+                self.moved_pairs.append(pair)
+        delimiters = {delimiter for pair in self.claimed_pairs for delimiter in pair}
         self.reply_markup = TokenFinder(delimiters | self._with_markers.tokens)
 
     def describe_role(self, role: str) -> RoleRules:
@@ -124,7 +138,7 @@ class Adapter:
                 "role": role.name,
                 "content": self._adapt_content(message["content"], at, role),
             }
-            if role.name == "tool":
+            if role.name == "tool" and self._rules.links_results:
                 self._link_result(message, adapted)
         if "name" in message:
             self._add_name(message["name"], adapted)
@@ -155,12 +169,8 @@ class Adapter:
 
     def _separate_reasoning(self, text: str) -> tuple[str, str] | None:
         """Inline reasoning moves to its field, unless the template reads it where it stands."""
-        rules, reasoning = self._rules, self._profile.reasoning
-        for pair in rules.reasoning_pairs:
-            is_own = pair == reasoning.delimiters
-            if is_own and pair.closing not in rules.forbidden:
-                continue
-            if (is_own or reasoning.form) and ask(str.__contains__, text, pair.closing):
+        for pair in self._rules.moved_pairs:
+            if pair.closing in text:
                 give_up()
                 if separated := split_reasoning(plain(text), pair):
                     return separated
@@ -172,7 +182,7 @@ class Adapter:
         if not ask(rules.reply_markup.occur_in, text):
             return self.tagger.tag_text(text, origin, _NO_TOKENS)
         text = plain(text)
-        pairs = [pair for pair in rules.reasoning_pairs if pair.closing not in rules.forbidden]
+        pairs = rules.claimed_pairs
         finder = self._profile.template.spelling.finder
         real = [token for pair in pairs for token in find_delimiters(text, pair)]
         closings = [token.start for token in real if any(token.name == p.closing for p in pairs)]
@@ -312,15 +322,13 @@ class Adapter:
         origin = Origin(at, "tool_calls")
         arguments: Any = tagger.tag_object(function["arguments"], origin)
         if tools.call_form.as_json:
-            arguments = write_json(arguments)
+            arguments = _write_arguments(arguments)
         adapted["function"] = {"name": name, "arguments": arguments}
         return adapted
 
     def _link_result(self, result: Message, adapted: Adapted) -> None:
         """Give a result the id and the name of its call, where the template needs them."""
         tools = self._profile.tools
-        if not (tools.reads_ids or tools.call_form.needs_names):
-            return
         call_id = result.get("tool_call_id")
         if call := self._take_call(call_id, result.get("name")):
             if tools.call_form.needs_ids or (call[0] and not call_id):
@@ -355,9 +363,9 @@ class Adapter:
     # Other keys
 
     def _add_name(self, name: str, adapted: Adapted) -> None:
-        if name or "name" not in adapted:
-            if "name" in self._profile.template.keys and "name" not in self._request.drop:
-                adapted["name"] = self.tagger.tag_name(name)
+        is_read = "name" in self._profile.template.keys and "name" not in self._request.drop
+        if is_read and (name or "name" not in adapted):
+            adapted["name"] = self.tagger.tag_name(name)
 
     def _add_other_keys(self, message: Mapping[str, Any], adapted: Adapted) -> None:
         for key, value in message.items():
@@ -383,6 +391,12 @@ def _refuse_reply_keys(message: Mapping[str, Any]) -> None:
     for key in sorted(_REPLY_KEYS):
         if message.get(key):
             raise ChatError(f"it has `{key}`, which only a reply can have", "not a reply")
+
+
+def _write_arguments(arguments: dict[str, Any]) -> str:
+    if isinstance(arguments, TaggedData):
+        return arguments.write(_dump)
+    return write_json(arguments)
 
 
 def _shorten_id(call_id: str) -> str:

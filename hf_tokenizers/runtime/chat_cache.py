@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Hashable
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,15 @@ class Cache:
         self._tables: WeakValueDictionary[int, Table[Any, Any]] = WeakValueDictionary()
         # Never waited for: a thread that finds it taken keeps nothing, and a fork cannot hang.
         self._lock = threading.Lock()
+        self._seen: Table[int, None] = self.make_table()
+
+    def has_seen(self, key: Hashable) -> bool:
+        """Whether this was asked before. Much comes only once, and is not worth keeping."""
+        digest = hash(key)
+        if digest in self._seen:
+            return True
+        self.add(self._seen, {digest: None}, ENTRY_BYTES // 2)
+        return False
 
     def make_table(self) -> Table[Any, Any]:
         table: Table[Any, Any] = Table(self)

@@ -75,12 +75,9 @@ class ChatEncoder:
         return self.get_planner(conversation.tools is not None).plan(conversation, request)
 
     def encode(self, chats: Sequence[Chat]) -> list[Row]:
-        """Ids and trained ranges. Texts are remembered where they are likely to come again: those
-        of a prompt, and those of chats with tools."""
-        if not chats:
-            return []
-        first = chats[0]
-        if first.conversation.tools or (len(chats) == 1 and first.request.train_on is None):
+        """Ids and trained ranges. A prompt's texts are remembered, since it is sent again with each
+        new turn."""
+        if len(chats) == 1 and chats[0].request.train_on is None:
             return encode_rows(chats, self.vocabulary.encode_remembered)
         return encode_rows(chats, self.vocabulary.text_encoder.encode)
 

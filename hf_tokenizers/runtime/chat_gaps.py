@@ -30,7 +30,7 @@ class Gap(NamedTuple):
     middle: str  # The text of `ids`, as `apply_chat_template` writes it.
     tokens: list[Token]  # Cuts and the chat's edges too.
     offsets: list[int]  # Where each token starts in `ids`, in bytes.
-    spots: dict[tuple[int, bool], Spot]  # Those that have been asked for.
+    spots: dict[tuple[int, bool], Spot]  # Those asked for, by their distance from its end.
 
 
 class Spot(NamedTuple):
@@ -74,12 +74,20 @@ class GapCompiler:
         return PRIVATE.sub("", self.spelling.restore(text)).replace(ESCAPE, "")
 
     def _compile(self, text: str) -> Gap:
-        tokens = [] if text.isascii() else self.find_tokens(text)
-        if tokens:
+        """A gap can hold numbers or tools that never come again. So only what follows its first
+        private character is kept at once."""
+        first = None if text.isascii() else PRIVATE.search(text)
+        if first is None:
+            gap = Gap(text.replace(ESCAPE, ""), None, "", "", [], [], {})
+        elif first.start() > 0:
+            (rest,) = self.compile_all([text[first.start() :]])
+            gap = _put_before(text[: first.start()], rest)
+        elif tokens := self.find_tokens(text):
             gap = self._compile_tokens(text, tokens)
         else:
-            gap = Gap(self.clean(text), None, "", "", tokens, [], {})
-        self._known.keep(text, gap, 3 * len(text), entries=2 + len(tokens))
+            gap = Gap(self.clean(text), None, "", "", [], [], {})
+        if (first and first.start() == 0) or self.vocabulary.cache.has_seen(text):
+            self._known.keep(text, gap, 3 * len(text), entries=2 + len(gap.tokens))
         return gap
 
     def _compile_tokens(self, text: str, tokens: list[Token]) -> Gap:
@@ -139,5 +147,11 @@ class GapCompiler:
                 )
                 inner = gap.ids[start : gap.offsets[number + 1]]
                 spot = Spot(0, start + self.vocabulary.measure(inner, prefix, rounds_up), b"")
-        gap.spots[position, rounds_up] = spot
         return spot
+
+
+def _put_before(text: str, gap: Gap) -> Gap:
+    """The gap with some plain text in front. Its spots stay, as they are counted from its end."""
+    size = len(text)
+    tokens = [Token(name, start + size, end + size) for name, start, end in gap.tokens]
+    return Gap(text.replace(ESCAPE, "") + gap.head, *gap[1:4], tokens, gap.offsets, gap.spots)

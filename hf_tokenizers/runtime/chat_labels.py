@@ -11,59 +11,63 @@ from bisect import bisect_left
 from collections.abc import Collection, Hashable
 from itertools import takewhile
 from os.path import commonprefix
+from typing import NamedTuple
 
 from .chat_adapt import Adapted
 from .chat_cache import Table
-from .chat_layout import Layout, Span, lay_out
+from .chat_layout import Layout, Span, lay_out, make_span
 from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, USUAL_KEYS, name_message
 from .chat_profile import ReplyEnd
 from .chat_rendering import Renderer, Rendering, make_question
 from .chat_spelling import Token
 from .chat_tagged_text import ASIDES, Blend, join
 from .chat_template import REFUSED
-from .plain_text import ChatError
+from .plain_text import REASONING_KEYS, ChatError
 
 _NUMBER = re.compile(r"[0-9]+")
+_USUAL_KEYS = USUAL_KEYS.union(REASONING_KEYS)
 _MIXED = "writes another message's text inside this reply"
 
 
-class Labeller:
-    """Finds the sampled spans of one chat. `known` remembers edges for all chats of a template."""
+class KnownEdges(NamedTuple):
+    """Where replies start and end in the stretches of text that one template has written."""
 
-    def __init__(self, renderer: Renderer, known: Table[Hashable, int], settings: Hashable) -> None:
+    starts: Table[Hashable, int]
+    ends: Table[tuple[str, int], tuple[int, int]]
+
+
+class Labeller:
+    """Finds the sampled spans of one chat."""
+
+    def __init__(self, renderer: Renderer, known: KnownEdges, settings: str) -> None:
         self._renderer = renderer
         self._messages = renderer.messages
         self._turns = renderer.profile.turns
         self._spelling = renderer.profile.template.spelling
-        self._known = known
+        self._known_starts, self._known_ends = known
         # All that a generation prompt may depend on, besides the text just before the reply.
-        self._settings = (settings, self._messages[0]["role"])
+        self._settings = f"{settings} {self._messages[0]['role']}"
 
     def find_sampled(self, layout: Layout, unwritten: Collection[int]) -> list[Span]:
         """`unwritten` are the messages that the template leaves out."""
         replies = set(layout.replies).difference(unwritten)
         self._refuse_blends(layout, replies)
-        texts = _add_textless(layout.list_texts(), replies, self._messages)
         switches = self._list_switches()
         skeleton = layout.skeleton
         spans = []
-        before = Span(NO_MESSAGE, 0, 0)  # The latest text.
         end = 0
-        for number, own in enumerate(texts):
-            at = own.message
-            if at in replies:
-                following = _find_following(texts, number, len(skeleton))
-                has_text = own.start < own.end
-                between = skeleton[before.end : own.start if has_text else following.start]
-                floor = max(0, end - before.end)  # Where the previous reply ended, in `between`.
-                start = self._find_start(at, before.message, between, floor, has_text, switches[at])
-                start = max(end, before.end + start)
-                text_end = own.end if has_text else start
-                after = skeleton[text_end : following.start]
-                end = text_end + self._find_end(layout, own, before, following, after)
-                spans.append(Span(at, start, end))
-            if own.start < own.end:
-                before = own
+        for before, own, following in _list_neighbours(layout, replies, self._messages):
+            at, text_start, text_end = own
+            has_text = text_start < text_end
+            between = skeleton[before.end : text_start if has_text else following.start]
+            floor = end - before.end if end > before.end else 0  # Where the previous reply ended.
+            prompted = self._find_start(at, before.message, between, floor, has_text, switches[at])
+            start = before.end + (prompted if prompted > floor else floor)
+            if not has_text:
+                text_end = start
+            after = skeleton[text_end : following.start]
+            end = text_end + self._find_end(layout, own, before, following, after)
+            spans.append(make_span((at, start, end)))
         return spans
 
     def _refuse_blends(self, layout: Layout, replies: Collection[int]) -> None:
@@ -98,21 +102,21 @@ class Labeller:
     ) -> int:
         """How much of `between`, which follows the text of message `before`, is still prompt."""
         reply = self._messages[at]
-        previous = self._messages[at - 1]["role"]
-        extras = None if USUAL_KEYS.issuperset(reply) else repr(_list_extras(reply))
-        context = (self._settings, switches, previous, at - before, at == 0, has_text, extras)
-        start = self._known.get((context, between, floor))
+        previous = self._messages[at - 1]["role"] if at else None
+        extras = None if _USUAL_KEYS.issuperset(reply) else repr(_list_extras(reply))
+        key = (between, floor, self._settings, switches, previous, at - before, has_text, extras)
+        start = self._known_starts.get(key)
         if start is not None:
             return start
         if before > at and self._messages[before]["role"] not in ("tool", *SYSTEM_ROLES):
             raise self._refuse(at, _MIXED)
         # Turns may be numbered, and a call's last value may be a number. Any number will do.
-        general = (context, _NUMBER.sub("0", between), _generalise(between, floor))
-        start = self._known.get(general)
+        general = (_NUMBER.sub("0", between), _generalise(between, floor), *key[2:])
+        start = self._known_starts.get(general)
         if start is not None:
             return _specialise(between, start)
         start = self._follow_prompt(at, before, between, floor, has_text)
-        self._known.keep(general, _generalise(between, start), len(between))
+        self._known_starts.keep(general, _generalise(between, start), len(between))
         return start
 
     def _follow_prompt(self, at: int, before: int, between: str, floor: int, has_text: bool) -> int:
@@ -201,27 +205,28 @@ class Labeller:
         at = own.message
         # If it goes on after its results, its calls were in an earlier span.
         calls = self._messages[at].get("tool_calls", ()) if before.message < at else ()
-        goes_on = False  # Past its last text, so that an earlier part of it has an end token too.
-        is_followed = following.message == at + 1 or at + 1 == len(self._messages)
-        if own.start < own.end and is_followed:
-            field = layout.origins[bisect_left(layout.slots, own.end - 1)].field
-            if calls:
-                goes_on = field != "tool_calls" or not calls[-1]["function"]["arguments"]
-            else:
-                goes_on = field == "reasoning"
-        key = (after, min(len(calls), 2), goes_on)
-        end = self._known.get(key)
-        if end is None:
-            end = self._study_end(after, self.get_reply_end(at, len(calls)), bool(calls), goes_on)
-            self._known.keep(key, end, len(after))
-        return end
+        key = (after, len(calls))
+        ends = self._known_ends.get(key)
+        if ends is None:
+            ends = self._study_end(after, self.get_reply_end(at, len(calls)), bool(calls))
+            self._known_ends.keep(key, ends, len(after))
+        first, last = ends
+        is_followed = following.message == at + 1
+        if first == last or not is_followed or own.start == own.end:
+            return first
+        # If the reply goes on past its last text, an earlier part of it has an end token too.
+        field = layout.origins[bisect_left(layout.slots, own.end - 1)].field
+        if calls:
+            return first if field == "tool_calls" and calls[-1]["function"]["arguments"] else last
+        return last if field == "reasoning" else first
 
-    def _study_end(self, after: str, end: ReplyEnd, has_calls: bool, goes_on: bool) -> int:
+    def _study_end(self, after: str, end: ReplyEnd, has_calls: bool) -> tuple[int, int]:
+        """The first and the last place in `after` where the reply could end."""
         text, tokens = self._read(after)
         several = self._turns.reply_ends[2]
-        if several and end.last not in self._turns.stop_tokens:
-            if any(token.name == several.last for token in tokens):
-                end = several
+        may_go_on = end.last not in self._turns.stop_tokens
+        if several and may_go_on and any(token.name == several.last for token in tokens):
+            end = several
         ends = [token.end for token in tokens if token.name in (end.last, end.earlier)]
         closing = list(takewhile(lambda token: token.name not in self._turns.openers, tokens))
         if has_calls and closing and end.last and not end.opens_next:
@@ -229,15 +234,11 @@ class Labeller:
             last = closing[-1]
             is_stop = last.name in self._renderer.profile.configured_stops
             if not ends or (is_stop and last.end < ends[0]):
-                return last.end
+                return last.end, last.end
         if ends:
-            return ends[-1] if goes_on else ends[0]
-        if has_calls and end.tail.strip() and end.tail in text:  # Numbers can follow its last text.
-            return text.rindex(end.tail) + len(end.tail)
-        # No token ends it, so it ends with as much of the usual tail as is there.
-        blank, found, _ = text.partition(end.tail or " ")
-        skipped = len(blank) if found and end.tail and blank.isspace() else 0
-        return skipped + len(commonprefix([text[skipped:], end.tail]))
+            return ends[0], ends[-1]
+        size = _follow_tail(text, end.tail, has_calls)
+        return size, size
 
     def _read(self, claimed: str) -> tuple[str, list[Token]]:
         return self._spelling.restore(claimed), self._spelling.find_claimed(claimed)
@@ -248,26 +249,38 @@ class Labeller:
         return error.at(place)
 
 
-def _add_textless(texts: list[Span], replies: set[int], messages: list[Adapted]) -> list[Span]:
-    """Give an empty span to each reply that has no text before the next message's."""
-    complete = []
+def _list_neighbours(
+    layout: Layout, replies: set[int], messages: list[Adapted]
+) -> list[tuple[Span, Span, Span]]:
+    """Each run of a reply's text, with the texts before and after it. A reply that has no text
+    before the next message's gets an empty run there."""
+    length = len(layout.skeleton)
+    texts = [Span(NO_MESSAGE, 0, 0), *layout.list_texts(), Span(len(messages), length, length)]
+    found = []
     expected = 0
-    for text in (*texts, Span(len(messages), 0, 0)):
-        if text.message > expected:
-            if text.message < len(messages) and messages[text.message]["role"] in SYSTEM_ROLES:
-                complete.append(text)  # A template may move it to the front.
-                continue
-            complete += [Span(at, 0, 0) for at in range(expected, text.message) if at in replies]
-        complete.append(text)
-        expected = max(expected, text.message + 1)
-    return complete[:-1]
+    for number in range(1, len(texts)):
+        text = texts[number]
+        at = text.message
+        if at > expected:
+            is_early = at < len(messages) and texts[number + 1].message < at
+            if is_early and messages[at]["role"] in SYSTEM_ROLES:
+                continue  # The template has moved it forward.
+            textless = [each for each in range(expected, at) if each in replies]
+            found += [(texts[number - 1], Span(each, 0, 0), text) for each in textless]
+        if at in replies:
+            found.append((texts[number - 1], text, texts[number + 1]))
+        if at >= expected:
+            expected = at + 1
+    return found
 
 
-def _find_following(texts: list[Span], number: int, length: int) -> Span:
-    for at in range(number + 1, len(texts)):
-        if texts[at].start < texts[at].end:
-            return texts[at]
-    return Span(NO_MESSAGE, length, length)
+def _follow_tail(text: str, tail: str, has_calls: bool) -> int:
+    """Where a reply ends that no token ends: with as much of the usual tail as is there."""
+    if has_calls and tail.strip() and tail in text:  # Numbers can follow a call's last text.
+        return text.rindex(tail) + len(tail)
+    blank, found, _ = text.partition(tail or " ")
+    skipped = len(blank) if found and tail and blank.isspace() else 0
+    return skipped + len(commonprefix([text[skipped:], tail]))
 
 
 def _count_shared(text: str, ending: str, tokens: list[Token]) -> int:
@@ -300,5 +313,4 @@ def _join_text(content: object) -> str:
 
 
 def _list_extras(reply: Adapted) -> list[tuple[str, object]]:
-    unusual = reply.keys() - USUAL_KEYS - {"thinking", "reasoning"}
-    return [(key, reply[key]) for key in sorted(unusual)]
+    return [(key, reply[key]) for key in sorted(reply.keys() - _USUAL_KEYS)]

@@ -7,7 +7,9 @@ characters of its `skeleton`, in which each text is one `SLOT`.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from .chat_messages import NO_MESSAGE
@@ -26,6 +28,10 @@ class Span(NamedTuple):
     end: int
 
 
+# The same as `Span(*values)` in half the time, for the loops that make one for each message.
+make_span: Callable[[tuple[int, int, int]], Span] = partial(tuple.__new__, Span)
+
+
 @dataclass(slots=True)
 class Layout:
     gaps: list[str]  # The template's own text, with its claimed tokens, around the slots.
@@ -40,24 +46,22 @@ class Layout:
         """Each run of slots that one message fills, from its first slot to its last."""
         runs = []
         message = NO_MESSAGE
-        start = end = 0
+        start = last = 0
         for origin, position in zip(self.origins, self.slots, strict=False):
             if origin.field in ASIDES:
                 continue
             if origin.message != message:
-                if message != NO_MESSAGE:
-                    runs.append(Span(message, start, end))
+                runs.append(make_span((message, start, last + 1)))
                 message = origin.message
                 start = position
-            end = position + 1
-        if message != NO_MESSAGE:
-            runs.append(Span(message, start, end))
-        return runs
+            last = position
+        runs.append(make_span((message, start, last + 1)))
+        return runs[1:]  # The first is the empty one from before any message.
 
 
 def lay_out(rendering: Rendering, replies: list[int]) -> Layout:
     gaps = rendering.gaps
-    return Layout(gaps, rendering.list_origins(), SLOT.join(gaps), list_slots(gaps), replies)
+    return Layout(gaps, rendering.origins, SLOT.join(gaps), list_slots(gaps), replies)
 
 
 def lay_out_tagged(rendering: Rendering, replies: list[int]) -> Layout:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import NamedTuple
 
 from .chat_messages import KNOWN_ROLES, NO_MESSAGE, Conversation, Request, name_message
@@ -29,11 +30,12 @@ def find_losses(
 ) -> list[Loss]:
     """`origins` are those of the texts that came out."""
     written = set(origins)
-    if written.issuperset(required):
+    lost = list(filterfalse(written.__contains__, required))
+    if not lost:
         return []
     written.update(_list_shared_sources(origins))
-    lost = [origin for origin in required if not _is_written(origin, written)]
-    losses = dict.fromkeys(_name_loss(origin, conversation, profile) for origin in lost)
+    lost = [origin for origin in lost if not _is_written(origin, written)]
+    losses = dict.fromkeys([_name_loss(origin, conversation, profile) for origin in lost])
     return sorted(losses, key=lambda loss: loss.message)
 
 
@@ -56,6 +58,8 @@ def _is_written(origin: Origin, written: set[Origin]) -> bool:
         return True
     if origin.parts and all(_is_written(part, written) for part in origin.parts):
         return True
+    if not origin.heirs:
+        return False
     family = [origin]
     for member in family:
         family += [heir for heir in member.heirs if heir not in written]
@@ -103,11 +107,14 @@ def _name_loss(origin: Origin, conversation: Conversation, profile: TemplateProf
 
 
 def refuse_losses(
-    losses: list[Loss], conversation: Conversation, request: Request, profile: TemplateProfile
+    losses: list[Loss],
+    conversation: Conversation,
+    replies: list[int],
+    request: Request,
+    profile: TemplateProfile,
 ) -> None:
     """Raise for the first that the caller has not accepted, and that is not old reasoning."""
     messages = conversation.messages
-    replies = [at for at, each in enumerate(messages) if each["role"] in profile.reply_roles]
     for field, at in losses:
         if request.accepts(field, at):
             continue

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, TypedDict
@@ -15,13 +14,15 @@ from .chat_values import (
     check_data,
     check_value,
     dump_json,
-    is_flat,
+    is_plainly_safe,
+    measure_json,
+    parse_object,
     read_data,
     read_list,
     read_object,
     view_fields,
 )
-from .plain_text import MAX_CHARACTERS, REASONING_KEYS, ChatError, check_text, is_text, size_error
+from .plain_text import MAX_CHARACTERS, REASONING_KEYS, ChatError, check_text, size_error
 
 NO_MESSAGE = -1
 MAX_MESSAGES = 100_000
@@ -37,8 +38,7 @@ USUAL_KEYS = frozenset(
     ("role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name")
 )
 _ROW_KEYS = {"messages", "tools", "functions", "documents", "tool_choice", "parallel_tool_calls"}
-_STRING = frozenset((str,))
-_NOT_TEXT = frozenset((int, float, bool, type(None)))
+_TEXT_KEYS = USUAL_KEYS - {"tool_calls"}
 _CALL_KEYS = frozenset(("function", "name", "arguments", "type", "id"))
 # A key with one of these words changes what a message means, so it must not go unread.
 _WEIGHTY_KEY = re.compile(
@@ -127,7 +127,7 @@ def name_message(index: int) -> str:
 def read_conversation(given: Any, request: Request) -> Conversation:
     """Check a list of messages, or a mapping with `messages` and its own `tools`."""
     if type(given) is not list:
-        if isinstance(given, Mapping) and "messages" in given:
+        if isinstance(given, (dict, Mapping)) and "messages" in given:
             request = _add_rows_own_keys(given, request)
             given = given["messages"]
         given = as_list(getattr(given, "messages", given))
@@ -153,8 +153,9 @@ def read_conversation(given: Any, request: Request) -> Conversation:
                 size += len(text)
                 if not text.isascii():
                     check_text(text)
-            elif (own_size := measure_if_checked(message)) is not None:
-                size += own_size
+            elif usual := _read_usual_message(message):
+                message = usual[0]
+                size += usual[1]
             else:
                 message = read_message(message, request.drop)
                 size += check_value(message)
@@ -175,67 +176,70 @@ def read_conversation(given: Any, request: Request) -> Conversation:
 
 
 def _add_rows_own_keys(row: Mapping[str, Any], request: Request) -> Request:
-    """A conversation's own tools, documents and options go before those of the call."""
-    request = copy(request)
+    """How to read a conversation that has its own tools, documents, system text or options."""
     for key in row.keys() - _ROW_KEYS:
         refuse_unread_key(str(key), row[key], request.drop)
+    tools = request.tools
     for key in ("functions", "tools"):
         if row.get(key) is not None:
-            request.tools = dump_tools(row[key])
-    if system := row.get("system"):
-        if request.system not in (None, system):
-            raise ChatError(
-                "it has its own `system`, and another was given with system=; keep one, or join them",
-                "two system texts",
-            )
-        request.system = system
-    request.documents = row.get("documents") or request.documents
+            tools = dump_tools(row[key])
+    system = row.get("system") or request.system
+    if request.system not in (None, system):
+        problem = "it has its own `system`, and another was given with system="
+        raise ChatError(f"{problem}; keep one, or join them", "two system texts")
+    options = request.options
     if own := row.get("chat_template_kwargs"):
-        request.options = {**(request.options or {}), **read_object(own, "`chat_template_kwargs`")}
-    return request
+        options = {**(options or {}), **read_object(own, "`chat_template_kwargs`")}
+    documents = row.get("documents") or request.documents
+    return Request(
+        tools=tools, documents=documents, options=options, system=system, drop=request.drop
+    )
 
 
-def measure_if_checked(message: Any) -> int | None:
-    """The characters in a message that is in the checked form already, as an agent's mostly are."""
-    if type(message) is not dict or not USUAL_KEYS.issuperset(message):
+def _read_usual_message(given: Any) -> tuple[Message, int] | None:
+    """The quick way to read and check a message in OpenAI's form, with the number of its
+    characters. None for any other, and for a faulty one: `read_message` says what is wrong."""
+    if type(given) is not dict:
         return None
-    strings = dict(message)
-    calls = strings.pop("tool_calls", None)
-    texts = [*strings.values()]
-    if "tool_calls" in message:
-        if type(calls) is not list or not calls:
-            return None
-        for call in calls:
-            if not _add_call_texts(call, texts):
-                return None
-    elif "content" not in message:
-        return None
-    if not _STRING.issuperset(map(type, texts)) or message.get("role") not in USUAL_ROLES:
-        return None
-    joined = "".join(texts)
-    if not joined.isascii() and not is_text(joined):
-        return None
-    return len(joined)
-
-
-def _add_call_texts(call: Any, texts: list[Any]) -> bool:
-    """Add all that must be strings in a call. False if it is not in the checked form."""
+    message: Any = {}
+    size = 0
     try:
-        function = call["function"]
-        name, arguments = function["name"], function["arguments"]
-        is_checked = (
-            type(call) is type(function) is type(arguments) is dict
-            and call["type"] == "function"
-            and len(call) == 2 + ("id" in call)
-            and len(function) == 2
-            and name.strip()
-        )
-    except (AttributeError, LookupError, TypeError):
-        return False
-    if is_checked:
-        texts += (call.get("id", ""), name, *arguments)
-        texts += [value for value in arguments.values() if type(value) not in _NOT_TEXT]
-    return bool(is_checked)
+        for key, value in given.items():
+            if type(value) is str and key in _TEXT_KEYS:
+                if not value.isascii():
+                    check_text(value)
+                message[key] = value
+                size += len(value)
+            elif key == "tool_calls" and type(value) is list:
+                for call in value:
+                    size += _add_usual_call(call, message)
+            elif value is not None:
+                return None
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+        return None
+    if message.get("role") in USUAL_ROLES and ("content" in message or "tool_calls" in message):
+        return message, size
+    return None
+
+
+def _add_usual_call(call: Any, message: Message) -> int:
+    function = call["function"]
+    name = function["name"]
+    arguments = function["arguments"]
+    call_id = call.get("id", "")
+    if type(arguments) is str:
+        arguments = parse_object(arguments)
+        call = {**call, "function": {"name": name, "arguments": arguments}}
+    has_usual_types = type(call) is type(function) is type(arguments) is dict
+    has_usual_keys = len(function) == 2 and len(call) == 2 + ("id" in call)
+    if not (has_usual_types and has_usual_keys and call["type"] == "function"):
+        raise TypeError
+    if not (type(name) is type(call_id) is str and name.strip()):
+        raise TypeError
+    if not (name.isascii() and call_id.isascii()):
+        check_text(name + call_id)
+    message.setdefault("tool_calls", []).append(call)
+    return len(name) + len(call_id) + measure_json(arguments, depth=4)
 
 
 def read_message(given: Any, drop: frozenset[str] = frozenset()) -> Message:
@@ -395,10 +399,10 @@ def _read_call(given: Any, number: int, drop: frozenset[str]) -> ToolCall:
             raise ChatError(f"{what} has {key!r:.40}, but no `arguments`", "bad tool call")
     if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
         arguments = {}
-    if not is_flat(arguments):  # A round trip through JSON leaves only JSON's own types.
-        what = f"the arguments of {what}"
-        text = arguments if type(arguments) is str else dump_json(arguments, what)
-        arguments = read_object(text, what)
+    what = f"the arguments of {what}"
+    if type(arguments) is not str:  # A round trip through JSON leaves only JSON's own types.
+        arguments = dump_json(arguments, what)
+    arguments = read_object(arguments, what)
     read: ToolCall = {"type": "function"}
     if call.get("id") is not None:
         read["id"] = str(call["id"])
@@ -427,4 +431,6 @@ def read_tools(text: str) -> list[dict[str, Any]]:
         if not (isinstance(schema, dict) and isinstance(schema.get("name"), str)):
             problem = f"tool {number} must be a Python function, or a JSON schema with a `name`"
             raise ChatError(problem, "bad tool")
+    if is_plainly_safe(text):
+        return tools
     return check_data(tools, "`tools`")

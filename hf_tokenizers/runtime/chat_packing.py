@@ -7,7 +7,8 @@ tokenizer would split it. Ids travel as packed bytes, and only here do offsets c
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -30,13 +31,17 @@ class Place(NamedTuple):
     rounds_up: bool  # A token that lies across this place counts as standing before it.
 
 
+# The same as `Place(*values)` in half the time.
+_make_place: Callable[[tuple[Any, ...]], Place] = partial(tuple.__new__, Place)
+
+
 class Packing:
     """A layout as `pieces` of packed ids. Each odd piece is filled by one tokenizer call."""
 
     def __init__(self, layout: Layout, compiler: GapCompiler) -> None:
         self._layout = layout
         self._compiler = compiler
-        self._vocabulary = compiler.vocabulary
+        self.vocabulary = compiler.vocabulary
         # With an edge on either side, the chat starts and ends with fixed ids.
         self._gap_texts = layout.gaps.copy()
         self._gap_texts[0] = CHAT_EDGE + self._gap_texts[0]
@@ -57,6 +62,11 @@ class Packing:
         # The pieces that audio codes fill, each with its slot.
         self.codes: list[tuple[int, int]] = []
 
+    @cached_property
+    def calls_with_tools(self) -> set[int]:
+        slots = [at for at, origin in enumerate(self._layout.origins) if origin.field == "tools"]
+        return {bisect_right(self._breaks, slot) - 1 for slot in slots}
+
     def note_codes(self) -> None:
         """Find the slots of audio codes. A format writes each between two cuts."""
         for slot, origin in enumerate(self._layout.origins):
@@ -71,7 +81,7 @@ class Packing:
     def list_calls(self, texts: Sequence[str]) -> list[str]:
         """What the engine is given for these texts. It holds no claimed token."""
         calls = self._join_calls(texts)
-        if self._vocabulary.adjusts_calls:
+        if self.vocabulary.adjusts_calls:
             calls = [self._adjust(text, number, True) for number, text in enumerate(calls)]
         for piece, _ in self.codes:
             calls[piece // 2] = ""
@@ -103,16 +113,20 @@ class Packing:
         return self._layout.slots[number - 1] + 1 if number else -len(CHAT_EDGE)
 
     def place(self, position: int, rounds_up: bool = False) -> Place:
-        number = bisect_left(self._layout.slots, position)
+        slots = self._layout.slots
+        number = bisect_left(slots, position)
         gap = self._gaps[number]
-        offset = position - self._find_gap_start(number)
         piece = 2 * bisect_left(self._breaks, number)
-        spot = gap.spots.get((offset, rounds_up))
+        key = (slots[number] - position, rounds_up)
+        spot = gap.spots.get(key)
         if spot is None:
+            offset = position - self._find_gap_start(number)
             if gap.ids is None or offset < gap.tokens[0].start:  # A slot is before it in its call.
                 return Place(piece - 1, 0, _NEVER, position, rounds_up)
             spot = self._compiler.find_spot(gap, self._gap_texts[number], offset, rounds_up)
-        return Place(piece + spot.piece, spot.offset, spot.prefix, position, rounds_up)
+            gap.spots[key] = spot
+        step, offset, prefix = spot
+        return _make_place((piece + step, offset, prefix, position, rounds_up))
 
     def locate(
         self, places: Sequence[Place], pieces: list[bytes], texts: Sequence[str]
@@ -125,7 +139,7 @@ class Packing:
             if pieces[piece].startswith(prefix):
                 pass
             elif prefix is not _NEVER:
-                offset = self._vocabulary.measure(pieces[piece], prefix, rounds_up)
+                offset = self.vocabulary.measure(pieces[piece], prefix, rounds_up)
             else:
                 if piece not in alignments:
                     alignments[piece] = _Alignment(self, piece // 2, pieces[piece], texts)
@@ -139,7 +153,7 @@ class _Alignment:
 
     def __init__(self, packing: Packing, call: int, ids: bytes, texts: Sequence[str]) -> None:
         self._packing = packing
-        self._vocabulary = packing._vocabulary
+        self._vocabulary = packing.vocabulary
         self._call = call
         self._ids = ids
         self._first_slot = packing._breaks[call]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from .chat_adapt import Adapter, EncodeCodes, Rules, adapt_tool
 from .chat_cache import Table
 from .chat_gaps import GapCompiler
 from .chat_guards import Recorder, Recording
-from .chat_labels import Labeller
+from .chat_labels import KnownEdges, Labeller
 from .chat_layout import Layout, lay_out, lay_out_tagged
 from .chat_losses import Loss, find_losses, refuse_losses
 from .chat_messages import NO_MESSAGE, Conversation, Request, read_documents, read_tools
@@ -21,8 +20,8 @@ from .chat_profile import TemplateProfile
 from .chat_rendering import Renderer, Rendering
 from .chat_rows import Chat, Plan
 from .chat_selection import select_edges
-from .chat_shapes import Shape, describe_options, find_shape
-from .chat_tagged_text import Origin
+from .chat_shapes import Shape, describe_details, describe_options, outline_shape
+from .chat_tagged_text import Origin, plain
 from .chat_tagging import AdaptedTools, Tagger
 from .chat_values import read_data
 from .plain_text import ChatError
@@ -60,11 +59,10 @@ class Planner:
         self._encode_codes = encode_codes
         self._special_tokens = claim_special_tokens(profile.template, profile.special_tokens)
         self._usual_rules = Rules(profile, vocabulary, frozenset(), encode_codes)
-        cache = vocabulary.cache
+        self._cache = cache = vocabulary.cache
         self._rules: Table[frozenset[str], Rules] = cache.make_table()
         self._tools: Table[tuple[str, frozenset[str]], AdaptedTools] = cache.make_table()
-        self._label_edges: Table[Hashable, int] = cache.make_table()
-        self._seen_once: Table[int, bool] = cache.make_table()  # By the hash of a shape.
+        self._label_edges = KnownEdges(cache.make_table(), cache.make_table())
         self._shapes: Table[Shape, KeptShape] = cache.make_table()
 
     def plan(self, conversation: Conversation, request: Request) -> Chat:
@@ -74,19 +72,22 @@ class Planner:
             tools = self._adapt_tools(conversation.tools, request.allowed_special)
         if request.direct:
             return self._render(conversation, tools, request)[0]
-        shape = find_shape(conversation, request, self.profile, tools)
+        shape = outline_shape(conversation, request, tools)
         kept = self._shapes.get(shape)
         if kept is None:
             # Most long chats never come again, so they must not pay for being recorded.
-            if hash(shape) not in self._seen_once:
-                self._seen_once.keep(hash(shape), True, 0)
+            if not self._cache.has_seen(shape):
                 return self._render(conversation, tools, request)[0]
+            if details := describe_details(conversation.messages, self.profile):
+                shape += details
+                kept = self._shapes.get(shape)
+        if kept is None:
             kept = KeptShape([])
             self._shapes.keep(shape, kept, len(repr(shape)))
         for plan, recording, dates in kept.plans:
             texts = recording.replay(conversation.messages, tools)
             if texts is not None and (not dates or _are_current(dates, request.now)):
-                return Chat(conversation, request, plan, texts)
+                return Chat(conversation, request, plan, texts, tools.are_shared)
         if kept.recordings_left > 0:
             return self._record(conversation, tools, request, shape, kept)
         return self._render(conversation, tools, request)[0]
@@ -114,7 +115,7 @@ class Planner:
             characters = 3 * (len(chat.plan.layout.skeleton) + len(conversation.tools or ""))
             entries = 4 + len(recording.steps) + len(recording.guards)
             self._shapes.keep(shape, longer, characters, entries)
-        return Chat(conversation, request, chat.plan, list(map(str.__str__, chat.texts)))
+        return replace(chat, conversation=conversation, texts=list(map(plain, chat.texts)))
 
     def _render(
         self, conversation: Conversation, tools: AdaptedTools, request: Request
@@ -122,14 +123,14 @@ class Planner:
         """The chat, and the dates that the template read for it."""
         adapter = Adapter(self._get_rules(request.allowed_special), request)
         messages = adapter.adapt_messages(conversation)
-        variables = self._list_variables(conversation, tools, adapter.tagger)
+        variables = self._list_variables(conversation, tools, request.drop, adapter.tagger)
         renderer = Renderer(self.profile, conversation, request, messages, variables)
         layout, texts = self._lay_out(renderer, adapter.tagger.required)
 
         plan = Plan(self.profile, layout, Packing(layout, self.gaps))
         if self._encode_codes:
             plan.packing.note_codes()
-        chat = Chat(conversation, request, plan, texts)
+        chat = Chat(conversation, request, plan, texts, tools.are_shared)
         if request.train_on or request.mask:
             plan.edges = select_edges(chat)
         return chat, renderer.surroundings.dates
@@ -142,16 +143,16 @@ class Planner:
         labeller = Labeller(renderer, self._label_edges, settings)
 
         rendering = renderer.render_chat()
-        losses = find_losses(required, rendering.list_origins(), conversation, profile)
+        losses = find_losses(required, rendering.origins, conversation, profile)
         if replies[-1:] == [len(messages) - 1] and request.ending != "prompt":
             # Some templates write the system text into a prompt, but not into a finished chat.
             if request.as_sampled or any(loss.field == "system" for loss in losses):
                 rendering = labeller.put_after_real_prompt(rendering)
-                losses = find_losses(required, rendering.list_origins(), conversation, profile)
+                losses = find_losses(required, rendering.origins, conversation, profile)
             if request.train_on:
                 self._add_stop_token(rendering, labeller, len(messages) - 1, conversation)
         if losses:
-            refuse_losses(losses, conversation, request, profile)
+            refuse_losses(losses, conversation, replies, request, profile)
 
         if renderer.surroundings.marks_tags:
             return lay_out_tagged(rendering, replies), rendering.texts
@@ -167,9 +168,10 @@ class Planner:
         """Where the model stops at the next turn's first token, a training row must have that."""
         end = labeller.get_reply_end(at, len(conversation.messages[at].get("tool_calls", ())))
         spelling = self.profile.template.spelling
-        if end.opens_next and end.last:
-            if not spelling.restore(rendering.gaps[-1]).endswith(end.last):
-                rendering.gaps[-1] += spelling.claim_token(end.last)
+        if not (end.opens_next and end.last):
+            return
+        if not spelling.restore(rendering.gaps[-1]).endswith(end.last):
+            rendering.gaps[-1] += spelling.claim_token(end.last)
 
     def _get_rules(self, allowed: frozenset[str]) -> Rules:
         if not allowed:
@@ -183,7 +185,7 @@ class Planner:
         return rules
 
     def _list_variables(
-        self, conversation: Conversation, tools: AdaptedTools, tagger: Tagger
+        self, conversation: Conversation, tools: AdaptedTools, drop: frozenset[str], tagger: Tagger
     ) -> dict[str, Any]:
         """What the template is given besides the messages."""
         variables = {**self._special_tokens, "tools": None, "documents": None}
@@ -196,7 +198,8 @@ class Planner:
             )
         if conversation.tools is not None:
             variables["tools"] = tools.tools
-            tagger.required += tools.origins
+            if "tools" not in drop:
+                tagger.required += tools.origins
         return variables
 
     def _adapt_options(self, given: Any, tagger: Tagger) -> dict[str, Any]:
@@ -218,8 +221,9 @@ class Planner:
             tools = [own.tag_tool(adapt_tool(tool, self.profile)) for tool in read_tools(text)]
             if tools and not (self.profile.tools.takes_wrapped or self.profile.tools.takes_bare):
                 own.required.append(Origin(NO_MESSAGE, "tools"))  # It writes their names at most.
-            adapted = AdaptedTools(text, tools, own.required)
-            self._tools.keep(key, adapted, 8 * len(text))
+            adapted = AdaptedTools(text, tools, own.required, self._cache.has_seen(key))
+            if adapted.are_shared:
+                self._tools.keep(key, adapted, 8 * len(text), entries=3 * len(tools))
         return adapted
 
 
@@ -228,12 +232,12 @@ def _are_current(dates: dict[str, str], now: datetime | None) -> bool:
     return all(now.strftime(date_format) == date for date_format, date in dates.items())
 
 
-def _describe_settings(conversation: Conversation) -> Hashable:
+def _describe_settings(conversation: Conversation) -> str:
     """What a generation prompt may depend on, outside the messages."""
     tools, documents = conversation.tools, conversation.documents
     has_tools = None if tools is None else tools not in ("", "[]")
     has_documents = None if documents is None else bool(documents)
-    return has_tools, has_documents, describe_options(conversation)
+    return f"{has_tools} {has_documents} {describe_options(conversation)}"
 
 
 def _list_unwritten(losses: list[Loss], layout: Layout) -> set[int]:

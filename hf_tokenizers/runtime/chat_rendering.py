@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, field
+from itertools import accumulate, filterfalse
 from typing import Any
 
 from .chat_adapt import Adapted
@@ -27,8 +27,10 @@ class Rendering:
     gaps: list[str]
     texts: list[TaggedText]
 
-    def list_origins(self) -> list[Origin]:
-        return [text.origin for text in self.texts]  # type: ignore[misc]
+    origins: list[Origin] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.origins = [text.origin for text in self.texts]  # type: ignore[misc]
 
 
 def list_slots(gaps: list[str]) -> list[int]:
@@ -36,15 +38,16 @@ def list_slots(gaps: list[str]) -> list[int]:
     return [size + count for count, size in enumerate(accumulate(map(len, gaps)))]
 
 
-def part_texts(pieces: Iterable[str], spelling: Spelling) -> Rendering:
-    gaps: list[str] = []
-    texts: list[Any] = []
+def part_texts(pieces: Iterable[Any], spelling: Spelling) -> Rendering:
+    """`pieces` are plain strings and tagged ones."""
+    gaps = []
+    texts = []
     gap = ""
     for piece in pieces:
         if type(piece) is str:
             gap += piece
             continue
-        for inner in (piece,) if piece.origin else piece.pieces:  # type: ignore[attr-defined]
+        for inner in piece.pieces if piece.origin is None else (piece,):
             if type(inner) is str:
                 gap += inner
             else:
@@ -52,30 +55,39 @@ def part_texts(pieces: Iterable[str], spelling: Spelling) -> Rendering:
                 texts.append(inner)
                 gap = ""
     gaps.append(gap)
-    rendering = Rendering(gaps, texts)
-    if all(map(str.isascii, texts)) or not PRIVATE.search("".join(texts)):
-        return rendering
-    return _move_tokens_to_gaps(rendering, spelling)
+    for text in filterfalse(str.isascii, texts):
+        if _has_private(text):
+            return _move_tokens_to_gaps(Rendering(gaps, texts), spelling)
+    return Rendering(gaps, texts)
+
+
+def _has_private(text: str) -> bool:
+    try:
+        str.encode(text)  # Far quicker than a search.
+    except UnicodeEncodeError:
+        return True
+    return False
 
 
 def _move_tokens_to_gaps(rendering: Rendering, spelling: Spelling) -> Rendering:
     """A filter blended some of the template's tokens into a text."""
     give_up()
-    moved = Rendering(rendering.gaps[:1], [])
+    gaps = rendering.gaps[:1]
+    texts = []
     for text, origin, gap in zip(
-        rendering.texts, rendering.list_origins(), rendering.gaps[1:], strict=True
+        rendering.texts, rendering.origins, rendering.gaps[1:], strict=True
     ):
         claimed = plain(text)
         restored = spelling.restore(claimed)
         position = 0
         # Not one that the template only began, since a message's text may have completed it.
         for token in spelling.find_claimed(claimed, named_only=True):
-            moved.texts.append(tag(PRIVATE.sub("", restored[position : token.start]), origin))
-            moved.gaps.append(claimed[token.start : token.end])
+            texts.append(tag(PRIVATE.sub("", restored[position : token.start]), origin))
+            gaps.append(claimed[token.start : token.end])
             position = token.end
-        moved.texts.append(tag(PRIVATE.sub("", restored[position:]), origin))
-        moved.gaps.append(gap)
-    return moved
+        texts.append(tag(PRIVATE.sub("", restored[position:]), origin))
+        gaps.append(gap)
+    return Rendering(gaps, texts)
 
 
 class Renderer:

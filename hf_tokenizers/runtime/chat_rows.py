@@ -37,6 +37,7 @@ class Chat:
     request: Request
     plan: Plan
     texts: Sequence[str]  # What fills the layout's slots.
+    shares_tools: bool = False  # Its tools have come before, so their ids are worth remembering.
 
     def list_parts(self) -> list[Part]:
         plan = self.plan
@@ -103,9 +104,20 @@ class Row:
 def encode_rows(chats: Sequence[Chat], engine: Engine) -> list[Row]:
     """Encode the texts of all the chats in one call of the engine."""
     calls: list[str] = []
+    tool_texts: dict[int, str] = {}  # By their place among the calls.
     for chat in chats:
+        start = len(calls)
         calls += chat.plan.packing.list_calls(chat.texts)
+        if chat.shares_tools:
+            for number in chat.plan.packing.calls_with_tools:
+                tool_texts[start + number] = calls[start + number]
+                calls[start + number] = ""
     encoded = engine(calls)
+    if tool_texts:
+        remembered = chats[0].plan.packing.vocabulary.encode_remembered(list(tool_texts.values()))
+        for place, ids in zip(tool_texts, remembered, strict=True):
+            encoded[place] = ids
+
     rows = []
     start = 0
     for chat in chats:

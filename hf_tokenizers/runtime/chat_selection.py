@@ -56,8 +56,8 @@ def place_ranges(chat: Chat, ranges: Iterable[Range]) -> list[Place]:
         else:
             follows_text = skeleton[start - 1 : start] == SLOT
             edges.append(place(start, follows_text and _follows_other_message(layout, start)))
-        ends_with_space = skeleton[end - 1].isspace()
-        edges.append(place(end, not (ends_with_space and _starts_word(skeleton[end : end + 1]))))
+        gives_space_away = skeleton[end - 1] == " " and _starts_word(skeleton[end : end + 1])
+        edges.append(place(end, not gives_space_away))
     return edges
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from .chat_adapt import is_passed
-from .chat_messages import USUAL_KEYS, Conversation, JsonText, Request, is_weighty_key
+from .chat_messages import USUAL_KEYS, Conversation, JsonText, Message, Request, is_weighty_key
 from .chat_profile import TemplateProfile
 from .chat_tagging import AdaptedTools
 from .chat_values import dump_json
@@ -14,13 +14,10 @@ from .chat_values import dump_json
 Shape = tuple[Hashable, ...]
 
 
-def find_shape(
-    conversation: Conversation, request: Request, profile: TemplateProfile, tools: AdaptedTools
-) -> Shape:
-    messages = [
-        message["role"]
-        if len(message) == 2 and type(message.get("content")) is str
-        else _describe_message(message, profile)
+def outline_shape(conversation: Conversation, request: Request, tools: AdaptedTools) -> Shape:
+    """The whole shape of a plain chat. Any other also needs `describe_details`, which is slower."""
+    roles = [
+        message["role"] if len(message) == 2 and type(message.get("content")) is str else None
         for message in conversation.messages
     ]
     documents = conversation.documents
@@ -36,8 +33,14 @@ def find_shape(
         len(tools.tools),
         describe_options(conversation) if conversation.options else None,
         documents if documents is None else dump_json(documents, "`documents`"),
-        *messages,
+        *roles,
     )
+
+
+def describe_details(messages: list[Message], profile: TemplateProfile) -> Shape:
+    """The shapes of the messages that are more than a role and a string."""
+    unusual = [each for each in messages if len(each) != 2 or type(each.get("content")) is not str]
+    return tuple([_describe_message(message, profile) for message in unusual])
 
 
 def describe_options(conversation: Conversation) -> str | None:

@@ -28,6 +28,7 @@ class AdaptedTools(NamedTuple):
     text: str | None  # As they were given, in JSON.
     tools: list[Any]
     origins: list[Origin]
+    are_shared: bool = False  # They have come before.
 
 
 class Tagger:
@@ -41,14 +42,18 @@ class Tagger:
     def tag_text(self, text: str, origin: Origin, tokens: TokenFinder) -> str:
         """`tokens` are those that this text may spell."""
         if not text:
-            return text
+            return ""
         if text.isspace():
             give_up()
             return plain(text)
         if origin.untrained or (tokens.initials and ask(tokens.occur_in, text)):
             return self.tag_around(text, list(tokens.find_all(text)), origin)
         self.required.append(origin)
-        return tag(text, origin)
+        if type(text) is not str:
+            return tag(text, origin)
+        tagged = TaggedText(text)
+        tagged.origin = origin
+        return tagged
 
     def tag_around(
         self, text: str, tokens: Sequence[Token], origin: Origin, reasoning_end: int = 0
@@ -132,10 +137,15 @@ class Tagger:
         return tagged
 
     def _open_tool(self, tool: dict[str, Any], origin: Origin) -> dict[str, Any]:
-        """A tool counts as written if its name is."""
+        """A tool counts as written if its name or its description is."""
         if "function" in tool:
-            return {**self._protect(tool), "function": self._open_tool(tool["function"], origin)}
-        return {**self._protect(tool), "name": self._tag_optional(tool["name"], origin)}
+            inner = self._open_tool(tool["function"], origin)
+            return {**self._protect({**tool, "function": None}), "function": inner}
+        opened = dict(self._protect(tool))
+        for key in ("name", "description"):
+            if isinstance(tool.get(key), str):
+                opened[key] = self._tag_optional(tool[key], origin)
+        return opened
 
     def tag_setting(self, value: Any) -> Any:
         """An option, or another value that a template is free to leave out. A choice that the

@@ -12,13 +12,42 @@ from .json_writing import make_dump
 from .plain_text import MAX_CHARACTERS, ChatError, check_text, size_error
 
 MAX_DEPTH = 64
-_SCALARS = frozenset((str, int, float, bool, type(None)))
+_NOT_TEXT = frozenset((int, float, bool, type(None)))
 
 
-def is_flat(value: Any) -> bool:
-    if type(value) is not dict:
+def measure_json(value: Any, depth: int) -> int:
+    """Check and count the text in a dict or list. Raises `TypeError` unless it is made of exactly
+    JSON's own types, and so can be given to a template as it is."""
+    if depth > MAX_DEPTH:
+        raise size_error("its nesting", MAX_DEPTH, "levels")
+    size = 0
+    if type(value) is dict:
+        for key in value:
+            if type(key) is not str:
+                raise TypeError
+            if not key.isascii():
+                check_text(key)
+            size += len(key)
+        value = value.values()
+    elif type(value) is not list:
+        raise TypeError
+    for item in value:
+        if type(item) is str:
+            if not item.isascii():
+                check_text(item)
+            size += len(item)
+        elif type(item) in _NOT_TEXT:
+            size += 1
+        else:
+            size += measure_json(item, depth + 1)
+    return size
+
+
+def is_plainly_safe(json_text: str) -> bool:
+    """Whether what it holds must pass `check_data`, which is far slower."""
+    if not json_text.isascii() or "\\u" in json_text or len(json_text) > MAX_CHARACTERS:
         return False
-    return {str}.issuperset(map(type, value)) and _SCALARS.issuperset(map(type, value.values()))
+    return json_text.count("{") + json_text.count("[") <= MAX_DEPTH
 
 
 def read_data(value: Any, what: str) -> Any:
@@ -71,6 +100,17 @@ def dump_json(value: Any, what: str) -> str:
         return _encode_json(value)
     except Exception as error:  # transformers has its own errors for a function without hints.
         raise ChatError(f"{what} cannot be written as JSON: {error}", "not JSON") from None
+
+
+_decode_json = json.JSONDecoder().raw_decode
+
+
+def parse_object(text: str) -> Any:
+    """`json.loads` in half the time, for a text with no outer whitespace."""
+    value, end = _decode_json(text)
+    if end < len(text):
+        raise ValueError
+    return value
 
 
 def _parse_json(text: str, what: str) -> Any:

@@ -45,15 +45,6 @@ def check_text(text: str) -> None:
         )
 
 
-def is_text(text: str) -> bool:
-    """Whether `check_text` would pass it."""
-    try:
-        check_text(text)
-    except ChatError:
-        return False
-    return True
-
-
 def size_error(what: str, limit: int = MAX_CHARACTERS, unit: str = "characters") -> ChatError:
     return ChatError(f"{what} is over the limit of {limit:,} {unit}", "too large")
 
