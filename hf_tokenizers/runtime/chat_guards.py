@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import itemgetter, methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 from .chat_filters import follow
 from .chat_messages import NO_MESSAGE, Message
+from .chat_spelling import PRIVATE
 from .chat_tagged_text import (
     WATCHER,
     Origin,
@@ -33,15 +34,10 @@ _ALL = slice(None)  # The source of a function that takes all the values.
 _UNTAGGED = Origin(NO_MESSAGE, "setting")  # Until the adapter gives a text its real origin.
 
 
-class Step(NamedTuple):
-    function: Callable[[Any], Any]
-    source: int | slice  # The place of its argument among the values.
-
-
-class Guard(NamedTuple):
-    question: Callable[[Any], Any]
-    source: int | slice
-    answer: Any
+Source = int | slice  # The place of a function's argument among the values.
+# Plain tuples, since named ones take twice as long to unpack.
+Step = tuple[Callable[[Any], Any], Source]
+Guard = tuple[Callable[[Any], Any], Source, Any]  # A question, and its answer.
 
 
 @dataclass(slots=True)
@@ -64,8 +60,9 @@ class Recording:
                     return None
         except Exception:  # A render will say whether the template really fails on them.
             return None
-        texts = [values[slot] for slot in self.slots]
-        return None if "" in values else texts  # An empty text has no slot.
+        if not all(values) and "" in values:  # An empty text has no slot.
+            return None
+        return [values[slot] for slot in self.slots]
 
 
 class WatchedText(TaggedText):
@@ -221,7 +218,7 @@ class Recorder:
         return self._add_step(lambda _: constant, 0)
 
     def _add_step(self, function: Callable[[Any], Any], source: int | slice) -> int:
-        self._steps.append(Step(function, source))
+        self._steps.append((function, source))
         return self._count + len(self._steps) - 1
 
     # The texts of a message. `chat_shapes.py` describes all the rest of it.
@@ -266,7 +263,7 @@ class Recorder:
         for key in keys:
             text = fields.get(key)
             if text == "":
-                self._guards.append(Guard(itemgetter(key), place, ""))
+                self._guards.append((itemgetter(key), place, ""))
             elif isinstance(text, str):
                 watched[key] = _make_watched(
                     text, _UNTAGGED, self._add_step(itemgetter(key), place)
@@ -284,7 +281,7 @@ class Recorder:
     def note_step(self, function: Callable[[Any], str], source: Any, result: str) -> str:
         """`result` is what `function` makes of `source`, which is watched."""
         if not result:
-            self._guards.append(Guard(function, source.place, ""))
+            self._guards.append((function, source.place, ""))
             return ""
         return _make_watched(result, source.origin, self._add_step(function, source.place))
 
@@ -293,13 +290,22 @@ class Recorder:
         answer = question(*_unwatch(values))
         places: list[int] = []
         fill = _make_filler(list(values), places)
-        if not places:
+        if not places or _is_search_for_token(question, values):
             return answer
         if places == [getattr(subject, "place", None)]:
-            self._guards.append(Guard(_bind(question, _unwatch(others)), subject.place, answer))
+            self._guards.append((_bind(question, _unwatch(others)), subject.place, answer))
         else:
-            self._guards.append(Guard(lambda all_: question(*fill(all_)), _ALL, answer))
+            self._guards.append((lambda all_: question(*fill(all_)), _ALL, answer))
         return answer
+
+
+def _is_search_for_token(question: Callable[..., Any], values: Sequence[Any]) -> bool:
+    """No text in a slot holds a claimed token, so that answer is the same for all."""
+    if question not in (str.__contains__, str.startswith, str.endswith) or len(values) != 2:
+        return False
+    text, sought = values
+    is_one_text = isinstance(text, WatchedText) and text.origin is not None
+    return is_one_text and type(sought) is str and PRIVATE.search(sought) is not None
 
 
 def _bind(question: Callable[..., Any], others: list[Any]) -> Callable[[Any], Any]:
