@@ -15,7 +15,7 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .chat_batches import Output, as_batch, build_batch
 from .chat_encoder import ChatEncoder, for_each_chat
-from .chat_history import extend
+from .chat_extension import Extender
 from .chat_messages import Request, dump_tools, read_conversation
 from .chat_responses import as_ids
 from .chat_rows import Chat, Row
@@ -235,23 +235,23 @@ class ChatMixin(ReplyMixin):
 
         A model can sample ids that encoding its text would not give, so a rollout must keep them.
         `history`, the messages that the ids stand for, is for a template that looks back at them.
+        Where one does and `history` is missing, the error asks for it.
 
         >>> ids = tokenizer.build_chatml_ids(chat[:1]) + tokenizer.encode("Hello")
         >>> tokenizer.decode(tokenizer.extend_chat(ids, chat[:1], False)[len(ids) :])
         '<|im_end|>\\n<|im_start|>user\\nHi<|im_end|>\\n'
         """
-        encoder, ids = self.chat_encoder, as_ids(token_ids)
+        encoder = self.chat_encoder
+        ids = as_ids(token_ids)
         if ids and not isinstance(ids[0], (int, np.integer)):
             raise TypeError("extend_chat takes one sequence of ids, not a batch or text")
         request = make_request(_choose_ending(add_generation_prompt, False), **options)
         new = read_conversation(messages, request)
         turns = self._get_turn_finder(new.tools is not None)
-        if ids in (
-            [],
-            [turns.ids.get(turns.profile.turns.chat_opener or "")],
-        ):  # BOS alone is no turn.
+        if ids in ([], [turns.chat_opener_id]):  # BOS alone is no turn.
             return encoder.encode([encoder.plan_checked(new, request)])[0].list_ids()
-        return ids + extend(encoder, turns, ids, new, request, history, self._name_last_calls)
+        extender = Extender(encoder, turns, ids, new, request)
+        return ids + extender.extend(history, self._name_last_calls)
 
     def keeps_history(self, history: Any, messages: Any, **options: Any) -> bool:
         """Whether adding `messages` leaves `history`, which ends with a reply, as it was sampled.

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from .chat_budget import TOO_COSTLY, Budget
-from .chat_profile import CallForm, ContentForms
+from .chat_profile import CallForm, ContentForms, TemplateProfile
 from .chat_sandbox import Surroundings
 from .chat_spelling import TokenFinder
 from .chat_template import ChatTemplate
@@ -43,6 +43,19 @@ class Prober:
         self.content_forms: dict[str, ContentForms] = {}
         self.tools: list[Probe] = [TOOL]
         self._rendered: dict[str, str] = {}
+
+    @classmethod
+    def from_profile(cls, profile: TemplateProfile) -> Prober:
+        """For what is probed only once it is needed."""
+        prober = cls(profile.template, profile.special_tokens, profile.written_tokens)
+        prober.content_forms.update(profile.content_forms)
+        prober.choose_tools(profile.tools.takes_wrapped, profile.tools.takes_bare)
+        return prober
+
+    def choose_tools(self, takes_wrapped: bool, takes_bare: bool) -> None:
+        """Give later probes their tool in a form that the template writes."""
+        if takes_bare and not takes_wrapped:
+            self.tools = [SCHEMA]
 
     def render(self, messages: list[Probe], prompt: bool = False, tools: Any = None) -> str:
         """The text, or "" if the template refuses. Some need tools, so those are tried too."""

@@ -57,9 +57,9 @@ def probe(
     prober = Prober(template, special_tokens, markup)
     for role in ("user", "assistant", "system", "developer"):
         prober.content_forms[role] = _probe_content(prober, role)
-    takes_wrapped, takes_bare = (_writes_tool(prober, tool) for tool in (TOOL, SCHEMA))
-    if takes_bare and not takes_wrapped:
-        prober.tools = [SCHEMA]
+    takes_wrapped = _writes_tool(prober, TOOL)
+    takes_bare = _writes_tool(prober, SCHEMA)
+    prober.choose_tools(takes_wrapped, takes_bare)
     call_form = _find_call_form(prober)
     prober.content_forms["tool"] = _probe_content(prober, "tool", call_form)
 
@@ -84,8 +84,7 @@ def probe(
 
 def writes_media(profile: TemplateProfile, role: str, part: Probe) -> bool:
     """Whether the template writes something for such a part. Their kinds are too many to list."""
-    prober = Prober(profile.template, profile.special_tokens, ())
-    prober.content_forms.update(profile.content_forms)
+    prober = Prober.from_profile(profile)
     text = {"type": "text", "text": FIRST}
     rendered = prober.render_message(role, [part, text], profile.tools.call_form)
     without = prober.render_message(role, [text], profile.tools.call_form)
@@ -153,7 +152,6 @@ def _probe_tools(
     answered = prober.render_with_tools(prober.list_exchange(form))
     answered_by_id = prober.render_with_tools(prober.list_exchange(with_ids))
     names_ids = not prober.template.keys.isdisjoint(("id", "tool_call_id"))
-    results_look_back, result_counter = _probe_later_results(prober, with_ids)
     return ToolProfile(
         takes_wrapped=wrapped,
         takes_bare=bare,
@@ -165,24 +163,7 @@ def _probe_tools(
         call_delimiters=_find_call_delimiters(prober, form, turns),
         result_types=_find_result_types(prober, form),
         names_results=any(NAME in each.rpartition(VALUE)[2] for each in (answered, answered_by_id)),
-        results_look_back=results_look_back,
-        result_counter=result_counter,
     )
-
-
-def _probe_later_results(prober: Prober, form: CallForm) -> tuple[bool, str | None]:
-    """Whether a second round's result differs from a first's, and a token that counts them."""
-    question, *first = prober.list_exchange(form)
-    _, *second = prober.list_exchange(form, call_id=CALL_ID[::-1])
-    chats = ([question], [question, *second], [question, *first, *second])
-    rendered = [prober.render_with_tools(chat) for chat in chats]
-    once, twice = (each.rpartition(VALUE)[2] for each in rendered[1:])
-    if once == twice or VALUE not in rendered[1]:
-        return False, None
-    for token in reversed(prober.find_tokens(once)):
-        if [each.count(token) for each in rendered] == [0, 1, 2]:
-            return True, token
-    return True, None
 
 
 def _find_call_delimiters(prober: Prober, form: CallForm, turns: TurnProfile) -> Delimiters:

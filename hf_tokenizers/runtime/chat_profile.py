@@ -48,10 +48,6 @@ class ToolProfile:
     call_delimiters: Delimiters  # The tokens and whitespace around a call. They may be empty.
     result_types: tuple[type, ...]  # The types besides text in which it takes a result.
     names_results: bool  # A result bears its tool's name, which may be looked up by its id.
-    # Whether a result is written differently after earlier ones. If so, there may be a token
-    # that each result has once, by which they can be counted in ids.
-    results_look_back: bool
-    result_counter: str | None
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 from transformers.utils.chat_parsing import parse_response
 
-from hf_tokenizers import TemplateTokenizerFast
+from hf_tokenizers import load
 from tests.replies.notations import ONE_END_TOKEN, TEMPLATES, chatml, listing
 from tests.replies.sampling import QUESTION, call, reply, sample, stream
 from tests.templates.corpus import write_stand_in
+from tests.templates.reference import Stock, list_trained
 
 NOTES = "<|channel|>notes<|message|>Hm."
 NEXT = "<|end|><|start|>assistant"
@@ -74,19 +75,9 @@ def test_a_header_that_is_cut_off_is_no_answer(notation):
     assert "It is six" in parse(tokenizer, "<|channel|>answer It is six<|return|>")["content"]
 
 
-def load_without_stop(template, token, folder):
-    """A tokenizer whose generation goes on after `token`."""
-
-    class GoesOn(TemplateTokenizerFast):
-        @property
-        def stop_token_ids(self):
-            return [i for i in super().stop_token_ids if i != self.convert_tokens_to_ids(token)]
-
-    return GoesOn.from_pretrained(write_stand_in(template, folder))
-
-
-def test_reasoning_and_an_answer_that_end_with_the_same_token(tmp_path):
-    tokenizer = load_without_stop(ONE_END_TOKEN, "<|shut|>", tmp_path)
+def test_reasoning_and_an_answer_that_end_with_the_same_token(adopt):
+    tokenizer = adopt(ONE_END_TOKEN)
+    assert tokenizer.convert_ids_to_tokens(tokenizer.stop_token_ids) == ["<|wait|>", "<|eos|>"]
     reasoning, header = "<|muse|>Hm.<|shut|>", "<|open|>assistant"
     calling = '<|act|><|use|>f<|with|>{"a": 1}<|used|><|wait|>'
     for text, message in [
@@ -106,9 +97,23 @@ def test_reasoning_and_an_answer_that_end_with_the_same_token(tmp_path):
 def test_solar_open_gives_both_reasoning_and_answer(tmp_path):
     templates = Path(os.environ["LLAMA_CPP_CONVERTER"]).parent / "models" / "templates"
     (file,) = templates.glob("*Solar-Open*.jinja")
-    tokenizer = load_without_stop(file.read_text("utf-8"), "<|end|>", tmp_path)
-    text = "<|think|>Hm.<|end|><|begin|>assistant<|content|>Six.<|end|><|eos|>"
-    assert parse(tokenizer, text) == reply(content="Six.", reasoning="Hm.")
+    tokenizer = load(write_stand_in(file.read_text("utf-8"), tmp_path))
+    stock = Stock(tmp_path)
+    message = reply(content="Six.", reasoning="Hm.")
+    text = "<|think|>Hm.<|end|><|begin|>assistant<|content|>Six.<|end|>"
+    assert set(tokenizer.stop_token_ids).isdisjoint(tokenizer.encode(text))
+    assert parse(tokenizer, f"{text}<|eos|>") == message
+    assert list_trained(stock, tokenizer.encode_chat([QUESTION, message])) == [text]
+
+    prompt = stock.encode([QUESTION], True)
+    following = stock.render([QUESTION, reply(content="Six."), QUESTION], True).split(
+        "Six.<|end|>"
+    )[1]
+    for sampled, lacking in [(f"{text}<|eos|>", ""), (text, ""), (text[:-7], "<|end|>")]:
+        ids = prompt + tokenizer.encode(sampled)
+        for history in (None, [QUESTION, message]):
+            extended = tokenizer.extend_chat(ids, [QUESTION], history=history)
+            assert extended == ids + stock.backend.encode(lacking + following).ids
 
 
 def spell(tokenizer, text):
