@@ -20,6 +20,7 @@ from tests.conftest import REFERENCE
 from tests.release.calls import is_refusal, list_calls
 from tests.release.chats import make_chats
 from tests.release.differences import describe
+from tests.release.mended import Difference, is_mended
 from tests.templates.corpus import list_templates, read_own, write_stand_in
 
 pytestmark = pytest.mark.integration
@@ -29,10 +30,6 @@ SEED = os.environ.get("RELEASE_SEED", "0")
 TEMPLATES = list_templates()
 OWN = sorted(file.stem for file in Path(__file__).parents[1].glob("templates/own/*.jinja"))
 FORMATS = ["velqora", "gpt", "gpt-slow", "gemma3", "gemma3-raw", "fish", "chatml", "llama3"]
-# The shapes and methods on which the release is wrong. Gemma 4 writes a reply's text after its
-# call's result, and `transcript` ends a turn with plain text, which the release writes twice.
-GEMMA_4 = [name for name in TEMPLATES if name.startswith(("gemma4", "diffusion_gemma"))]
-MENDED = dict.fromkeys(GEMMA_4, ("text beside a call",)) | {"transcript": ("extend_chat",)}
 SHOWN = 4  # Differences for each template.
 
 
@@ -51,17 +48,16 @@ def is_chosen(name, shape, share, call):
     return random.Random(f"{name} {shape} {call} {SEED}").random() < share
 
 
-def compare(name, old, new, totals, share=1, left_out=()):
+def compare(name, old, new, totals, share=1):
     counts, differences = Counter(), {}
     for chat in make_chats(f"{name} {SEED}", ROUNDS):
-        if chat.shape in left_out:
-            continue
         for call in list_calls(chat, old, partial(is_chosen, name, chat.shape, share)):
-            if call.method in left_out:
-                continue
             expected = call.run(old)
             found = call.run(new)
             verdict = judge(expected, found)
+            if verdict == "different":
+                if is_mended(name, Difference(chat, call, expected, found, old.decode)):
+                    verdict = "mended"
             counts[verdict] += 1
             if verdict == "different":
                 account = describe(chat, call, expected, found, old.decode)
@@ -92,13 +88,13 @@ def test_the_corpus_is_there():
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_vendor(name, tmp_path, totals):
     old, new = load_both(write_stand_in(TEMPLATES[name], tmp_path))
-    compare(name, old, new, totals, SHARE, MENDED.get(name, ()))
+    compare(name, old, new, totals, SHARE)
 
 
 @pytest.mark.parametrize("name", OWN)
 def test_own(name, tmp_path, totals):
     old, new = load_both(write_stand_in(read_own(name), tmp_path))
-    compare(name, old, new, totals, left_out=MENDED.get(name, ()))
+    compare(name, old, new, totals)
 
 
 @pytest.mark.parametrize("name", FORMATS)
