@@ -72,7 +72,8 @@ class ChatEncoder:
             raise ValueError(f"train_on is {request.train_on!r}; use one of {TRAIN_ON}")
         if not conversation.messages:
             raise ChatError("the conversation is empty; give at least one message", "empty")
-        return self.get_planner(conversation.tools is not None).plan(conversation, request)
+        planner = self._usual if conversation.tools is None else self._for_tools
+        return (planner or self.get_planner()).plan(conversation, request)
 
     def encode(self, chats: Sequence[Chat]) -> list[Row]:
         """Ids and trained ranges. A prompt's texts are remembered, since it is sent again with each

@@ -9,7 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 from .chat_gaps import GapCompiler
@@ -53,12 +53,8 @@ class Packing:
         self._breaks = [number for number, each in enumerate(ids) if each is not None]
         self.pieces: list[bytes] = [b""] * (2 * len(self._breaks) - 1)
         self.pieces[::2] = [ids[number] for number in self._breaks]
-        # Three strings for each slot: the text before it, its own, and the text after it.
-        self._strings: list[str] = [""] * (3 * len(layout.origins))
-        self._strings[0::3] = tails[:-1]
-        self._strings[2::3] = heads[1:]
-        starts = [3 * number for number in self._breaks]
-        self._calls = list(map(slice, starts, starts[1:]))
+        self._befores: Sequence[str] = tails[:-1]  # For each slot, the text before it in its call,
+        self._afters: Sequence[str] = heads[1:]  # and the text after it.
         # The pieces that audio codes fill, each with its slot.
         self.codes: list[tuple[int, int]] = []
 
@@ -74,9 +70,10 @@ class Packing:
                 self.codes.append((2 * bisect_left(self._breaks, slot) + 1, slot))
 
     def _join_calls(self, texts: Sequence[str]) -> list[str]:
-        strings = self._strings.copy()
-        strings[1::3] = texts
-        return ["".join(strings[call]) for call in self._calls]
+        framed = list(map("".join, zip(self._befores, texts, self._afters)))  # noqa: B905
+        if len(self._breaks) > len(framed):  # Each call has one slot.
+            return framed
+        return ["".join(framed[start:end]) for start, end in pairwise(self._breaks)]
 
     def list_calls(self, texts: Sequence[str]) -> list[str]:
         """What the engine is given for these texts. It holds no claimed token."""
@@ -157,8 +154,9 @@ class _Alignment:
         self._call = call
         self._ids = ids
         self._first_slot = packing._breaks[call]
-        self._strings: list[Any] = packing._strings[packing._calls[call]]
-        self._strings[1::3] = texts[self._first_slot : packing._breaks[call + 1]]
+        slots = slice(self._first_slot, packing._breaks[call + 1])
+        framed = zip(packing._befores[slots], texts[slots], packing._afters[slots], strict=True)
+        self._strings = list(chain.from_iterable(framed))
         written = [string.encode() for string in self._strings]
         spelled = list(map(self._vocabulary.spell, unpack(ids)))
         added = sum(map(len, spelled)) - sum(map(len, written))  # A space may be put in front.

@@ -229,7 +229,7 @@ class Planner:
 
 def _are_current(dates: dict[str, str], now: datetime | None) -> bool:
     now = now or datetime.now()
-    return all(now.strftime(date_format) == date for date_format, date in dates.items())
+    return list(map(now.strftime, dates)) == list(dates.values())
 
 
 def _describe_settings(conversation: Conversation) -> str:

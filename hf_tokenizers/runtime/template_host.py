@@ -82,14 +82,14 @@ class TemplateMixin(FamilyMixin):
     @property
     def chat_encoder(self) -> ChatEncoder:
         """The separate steps of encoding, for jobs that handle each row's errors themselves."""
-        compiled = self._compiled
-        if compiled.encoder is not None:
+        compiled = _COMPILED.get(self)
+        if compiled and compiled.encoder:
             if compiled.template == self.chat_template:
                 return compiled.encoder
             self._forget_vocabulary()  # One of its named templates was changed in place.
-            compiled = self._compiled
         if not (profiles := self._probe_templates(self.chat_template)):
             raise ValueError("this tokenizer has no chat template; assign one to `chat_template`")
+        compiled = self._compiled
         compiled.template = copy(self.chat_template)
         compiled.encoder = ChatEncoder(profiles, self.vocabulary, self._get_code_encoder())
         return compiled.encoder
