@@ -20,6 +20,11 @@ _WHITESPACE = "".join(
 )
 
 
+# Where a character of a gap lies among the ids. As the first three values of a `Place`, but with 0
+# for the gap's own ids, and 1 for those of the tokenizer call that its tail begins.
+Spot = tuple[int, int, bytes]
+
+
 class Gap(NamedTuple):
     """`head` and `tail` are encoded together with the slots beside them. A gap with no token or cut
     is all head."""
@@ -31,15 +36,6 @@ class Gap(NamedTuple):
     tokens: list[Token]  # Cuts and the chat's edges too.
     offsets: list[int]  # Where each token starts in `ids`, in bytes.
     spots: dict[tuple[int, bool], Spot]  # Those asked for, by their distance from its end.
-
-
-class Spot(NamedTuple):
-    """Where a character of a gap lies among the ids. `piece` is 0 for the gap's own ids, and 1 for
-    those of the tokenizer call that its tail begins."""
-
-    piece: int
-    offset: int  # In bytes.
-    prefix: bytes  # The offset is right only if the piece starts with these ids.
 
 
 class GapCompiler:
@@ -135,19 +131,16 @@ class GapCompiler:
         number = bisect_right(gap.tokens, position, key=lambda token: token.start) - 1
         token = gap.tokens[number]
         if position < token.end:
-            spot = Spot(0, gap.offsets[number], b"")
-        else:
-            before = self.adjust(self.clean(text[token.end : position]), token.name, None)
-            (prefix,) = self.vocabulary.encode_remembered([before])
-            if number == len(gap.tokens) - 1:
-                spot = Spot(1, len(prefix), prefix) if prefix else Spot(0, len(gap.ids), b"")
-            else:
-                start = gap.offsets[number] + len(
-                    self.vocabulary.packed_tokens.get(token.name, b"")
-                )
-                inner = gap.ids[start : gap.offsets[number + 1]]
-                spot = Spot(0, start + self.vocabulary.measure(inner, prefix, rounds_up), b"")
-        return spot
+            return 0, gap.offsets[number], b""
+        before = self.adjust(self.clean(text[token.end : position]), token.name, None)
+        (prefix,) = self.vocabulary.encode_remembered([before])
+        if number < len(gap.tokens) - 1:
+            start = gap.offsets[number] + len(self.vocabulary.packed_tokens.get(token.name, b""))
+            inner = gap.ids[start : gap.offsets[number + 1]]
+            return 0, start + self.vocabulary.measure(inner, prefix, rounds_up), b""
+        if prefix:
+            return 1, len(prefix), prefix
+        return 0, len(gap.ids), b""
 
 
 def _put_before(text: str, gap: Gap) -> Gap:

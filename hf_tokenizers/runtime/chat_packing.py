@@ -7,10 +7,9 @@ tokenizer would split it. Ids travel as packed bytes, and only here do offsets c
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, chain, pairwise
-from typing import Any, NamedTuple
 
 from .chat_gaps import GapCompiler
 from .chat_layout import Layout
@@ -20,19 +19,16 @@ from .text_encoder import ID_SIZE, pack, unpack
 _NEVER = pack([-1])  # No ids start with this.
 
 
-class Place(NamedTuple):
-    """A position of the skeleton among the ids: `offset` bytes into one of a row's pieces, if that
-    starts with the ids `prefix`. Otherwise it depends on the texts."""
-
-    piece: int
-    offset: int
-    prefix: bytes
-    position: int
-    rounds_up: bool  # A token that lies across this place counts as standing before it.
+# A position of the skeleton among the ids. A row has two for each reply, so it is a plain tuple:
+# - which of the row's pieces it is in, and how many bytes into that;
+# - the ids that the piece must start with for that to hold. If not, it depends on the texts;
+# - the position itself;
+# - whether it rounds up: a token that lies across it then counts as standing before it.
+Place = tuple[int, int, bytes, int, bool]
 
 
-# The same as `Place(*values)` in half the time.
-_make_place: Callable[[tuple[Any, ...]], Place] = partial(tuple.__new__, Place)
+def get_position(place: Place) -> int:
+    return place[3]
 
 
 class Packing:
@@ -119,11 +115,11 @@ class Packing:
         if spot is None:
             offset = position - self._find_gap_start(number)
             if gap.ids is None or offset < gap.tokens[0].start:  # A slot is before it in its call.
-                return Place(piece - 1, 0, _NEVER, position, rounds_up)
+                return piece - 1, 0, _NEVER, position, rounds_up
             spot = self._compiler.find_spot(gap, self._gap_texts[number], offset, rounds_up)
             gap.spots[key] = spot
         step, offset, prefix = spot
-        return _make_place((piece + step, offset, prefix, position, rounds_up))
+        return piece + step, offset, prefix, position, rounds_up
 
     def locate(
         self, places: Sequence[Place], pieces: list[bytes], texts: Sequence[str]

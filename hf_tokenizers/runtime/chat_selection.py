@@ -22,9 +22,9 @@ def select_edges(chat: Chat) -> list[Place]:
     if train_on == "all":
         chosen = [(0, len(layout.skeleton))]
     elif train_on == "last":
-        chosen = [(start, end) for at, start, end in layout.sampled if at == layout.replies[-1]]
+        chosen = [span[1:] for span in layout.sampled if span.message == layout.replies[-1]]
     else:
-        chosen = [(start, end) for _, start, end in layout.sampled]
+        chosen = [span[1:] for span in layout.sampled]
 
     messages = chat.conversation.messages
     untrained = {at for at, message in enumerate(messages) if "weight" in message}
@@ -48,16 +48,18 @@ def place_ranges(chat: Chat, ranges: Iterable[Range]) -> list[Place]:
     layout, place = chat.plan.layout, chat.plan.packing.place
     skeleton = layout.skeleton
     edges: list[Place] = []
+    previous_end = None
     for start, end in ranges:
         if start == end:
             continue
-        if edges and edges[-1].position == start:
+        if start == previous_end:
             edges.pop()
         else:
             follows_text = skeleton[start - 1 : start] == SLOT
             edges.append(place(start, follows_text and _follows_other_message(layout, start)))
         gives_space_away = skeleton[end - 1] == " " and _starts_word(skeleton[end : end + 1])
         edges.append(place(end, not gives_space_away))
+        previous_end = end
     return edges
 
 

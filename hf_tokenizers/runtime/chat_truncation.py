@@ -9,6 +9,7 @@ from functools import cache
 from numbers import Integral
 
 from .chat_messages import SYSTEM_ROLES, Message
+from .chat_packing import get_position
 from .chat_rows import Row
 from .chat_selection import place_ranges
 from .plain_text import ChatError
@@ -84,7 +85,7 @@ def _find_first_trained(row: Row) -> int:
     if not plan.edges:
         return plan.layout.replies[0]
     parts = row.chat.list_parts()
-    first = bisect_right(parts, plan.edges[0].position, key=lambda part: part.start) - 1
+    first = bisect_right(parts, get_position(plan.edges[0]), key=lambda part: part.start) - 1
     return max(0, parts[first].message)
 
 

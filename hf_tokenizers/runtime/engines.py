@@ -10,14 +10,13 @@ import json
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from importlib import import_module
-from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer
 
 from .plain_text import CUT, ESCAPE, ChatError
-from .text_encoder import ID_SIZE, Engine, TextEncoder, pack
+from .text_encoder import Engine, TextEncoder, pack
 
 Step = dict[str, Any]  # One step of a pipeline, as tokenizer.json writes it.
 
@@ -25,6 +24,8 @@ Step = dict[str, Any]  # One step of a pipeline, as tokenizer.json writes it.
 # for each piece. On SentencePiece-style vocabularies it starts more slowly, and gains less.
 _BYTE_LEVEL_PAYBACK = 24
 _SENTENCEPIECE_PAYBACK = 100
+_SEPARATOR = "\x01next text\x02"
+_JOINED_TEXTS = 512
 _PROBE = (
     "",
     " ",
@@ -274,20 +275,37 @@ def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]
     """fastokens on the same pipeline, once it has agreed with `reference` on awkward texts."""
     described = private.to_str().replace(_GUARD, "")  # It is fast on the patterns that it knows.
     # Imported by name, so that a repo loads where it is not installed.
-    encode_flat = import_module("fastokens").Tokenizer.from_json_str(described).encode_batch_flat
+    engine = import_module("fastokens").Tokenizer.from_json_str(described)
+    separator = _add_separator(engine)
 
     def accelerated(texts: list[str]) -> list[bytes]:
-        if len(texts) < 32 and sum(map(len, texts)) < 16_000:  # Its threads would only spin.
-            return [encode_flat([text], split_special_tokens=True)[0] for text in texts]
-        ids, offsets = encode_flat(texts, split_special_tokens=True)
-        bounds = pairwise(memoryview(offsets).cast("Q"))
-        return [ids[ID_SIZE * start : ID_SIZE * end] for start, end in bounds]
+        """It encodes one long text in half the time of many short ones, so they are joined."""
+        if len(texts) <= _JOINED_TEXTS:
+            joined = [_SEPARATOR.join(texts)]
+        else:  # Several, for its threads to share.
+            starts = range(0, len(texts), _JOINED_TEXTS)
+            joined = [_SEPARATOR.join(texts[at : at + _JOINED_TEXTS]) + _SEPARATOR for at in starts]
+            joined[-1] = joined[-1].removesuffix(_SEPARATOR)
+        ids, _ = engine.encode_batch_flat(joined, split_special_tokens=True)
+        encoded = ids.split(separator)
+        if len(encoded) != len(texts):  # A text spells the separator, or there is none.
+            return reference(texts)
+        return encoded
 
     probe = [*_PROBE, "".join(spellings), " a ".join(spellings[:500]), "a".join(spellings[:500])]
     expected = reference(probe)
-    if accelerated(probe) != expected or accelerated(probe * 4) != expected * 4:  # Both its ways.
+    if accelerated(probe) != expected or accelerated(probe[::-1]) != expected[::-1]:
         raise ValueError("it disagrees with the reference engine on this vocabulary")
     return _or_else(accelerated, reference)
+
+
+def _add_separator(engine: Any) -> bytes:
+    """Give fastokens a token that parts texts, and return its packed id."""
+    # With a small first byte, that id could also be found across two others.
+    low = engine.vocab_size % 256
+    engine.add_tokens([AddedToken(f"\x01unused {n}\x02", special=True) for n in range(low, 64)])
+    engine.add_tokens([AddedToken(_SEPARATOR, normalized=False)])
+    return pack([engine.token_to_id(_SEPARATOR)])
 
 
 def _or_else(engine: Engine, fallback: Engine) -> Engine:

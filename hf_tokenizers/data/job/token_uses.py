@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from ...runtime.chat_messages import NO_MESSAGE, Message
-from ...runtime.chat_packing import Place
+from ...runtime.chat_packing import Place, get_position
 from ...runtime.chat_parts import Part
 from ...runtime.chat_rows import Chat, Plan, Row
 from ...runtime.chat_spelling import THINK_END
@@ -62,7 +62,7 @@ def _find_runs(chat: Chat) -> _Runs:
     ]
     edges = [starts[at] for at, (a, b) in enumerate(pairwise([None, *uses, None])) if a != b]
     has_no_other_use = {*uses} <= {None, "reply_tokens"}
-    only_replies = has_no_other_use and edges == [edge.position for edge in plan.edges]
+    only_replies = has_no_other_use and edges == list(map(get_position, plan.edges))
     return _Runs([uses[at] for at in firsts], bounds, only_replies)
 
 
