@@ -25,7 +25,8 @@ Step = dict[str, Any]  # One step of a pipeline, as tokenizer.json writes it.
 _BYTE_LEVEL_PAYBACK = 24
 _SENTENCEPIECE_PAYBACK = 100
 _SEPARATOR = "\x01next text\x02"
-_JOINED_TEXTS = 512
+_JOINED_TEXTS = 512  # So many are one call on one thread,
+_SHARE = 16  # and more are shared out by so many.
 _PROBE = (
     "",
     " ",
@@ -283,8 +284,8 @@ def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]
         if len(texts) <= _JOINED_TEXTS:
             joined = [_SEPARATOR.join(texts)]
         else:  # Several, for its threads to share.
-            starts = range(0, len(texts), _JOINED_TEXTS)
-            joined = [_SEPARATOR.join(texts[at : at + _JOINED_TEXTS]) + _SEPARATOR for at in starts]
+            starts = range(0, len(texts), _SHARE)
+            joined = [_SEPARATOR.join([*texts[at : at + _SHARE], ""]) for at in starts]
             joined[-1] = joined[-1].removesuffix(_SEPARATOR)
         ids, _ = engine.encode_batch_flat(joined, split_special_tokens=True)
         encoded = ids.split(separator)
@@ -293,8 +294,8 @@ def _start_fastokens(private: Tokenizer, reference: Engine, spellings: list[str]
         return encoded
 
     probe = [*_PROBE, "".join(spellings), " a ".join(spellings[:500]), "a".join(spellings[:500])]
-    expected = reference(probe)
-    if accelerated(probe) != expected or accelerated(probe[::-1]) != expected[::-1]:
+    many = list(_PROBE) * (_JOINED_TEXTS // len(_PROBE) + 1)  # This also starts its threads.
+    if any(accelerated(texts) != reference(texts) for texts in (probe, many)):
         raise ValueError("it disagrees with the reference engine on this vocabulary")
     return _or_else(accelerated, reference)
 
