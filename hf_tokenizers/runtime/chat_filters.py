@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, ValuesView
+from contextlib import suppress
 from functools import lru_cache, partial
 from os.path import commonprefix
 from typing import Any
 
-from jinja2.runtime import Markup
+from jinja2 import TemplateRuntimeError
+from jinja2.runtime import Markup, Undefined
 
-from .chat_spelling import PRIVATE, STAND_IN, unescape_private
+from .chat_budget import BUDGET, pay_for_result
+from .chat_spelling import PRIVATE, SPELLING, STAND_IN, has_private, unescape_private
 from .chat_tagged_text import (
     Blend,
     Excerpt,
@@ -45,30 +48,105 @@ def to_text(value: Any) -> str:
         return getattr(value, "text", None) or plain(value)
     if isinstance(value, str):
         return value
-    if isinstance(value, (dict, list, tuple)):
-        return follow(_print, value)
-    return str(value)
+    if value is None or isinstance(value, (float, Undefined)):
+        return str(value)
+    if isinstance(value, int):
+        return pay_for_result(str(value))
+    BUDGET.get().weigh(value)
+    return pay_for_result(follow(_print, value))
 
 
-def _print(container: object) -> str:
-    return unescape_private(str(container))
+def to_output(value: object) -> str:
+    """What a filter block or a call block gives. Jinja writes it with no conversion."""
+    if not isinstance(value, str):
+        raise TypeError(f"a block must give a string, not {type(value).__name__}")
+    return to_text(value)
+
+
+def _print(value: object) -> str:
+    return unescape_private(str(value))
+
+
+def _map_strings(value: Any, convert: Callable[[str], str]) -> Any:
+    """A copy of a string or a container, in which each string is converted."""
+    if isinstance(value, str):
+        return convert(value)
+    if isinstance(value, dict):
+        return {_map_strings(k, convert): _map_strings(v, convert) for k, v in value.items()}
+    if not isinstance(value, (list, tuple, KeysView, ValuesView, ItemsView)):
+        return value
+    items = [_map_strings(item, convert) for item in value]
+    if isinstance(value, list):
+        return items
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(items)  # The results of `groupby` have named fields.
+    if isinstance(value, KeysView):
+        return dict.fromkeys(items).keys()
+    if isinstance(value, ValuesView):
+        return dict(enumerate(items)).values()
+    return dict(items).items()
 
 
 def replace_texts(value: Any, convert: Callable[[TaggedText], str]) -> Any:
-    """A copy of a string, list or dict in which each text with an origin is converted."""
-    if isinstance(value, TaggedText):
-        if value.origin is not None:
-            return convert(value)
-        return "".join([replace_texts(piece, convert) for piece in value.pieces])
-    if isinstance(value, TaggedHtml):
-        return Markup(replace_texts(to_text(value), convert))
-    if isinstance(value, dict):
-        return {replace_texts(k, convert): replace_texts(v, convert) for k, v in value.items()}
-    if isinstance(value, list):
-        return [replace_texts(item, convert) for item in value]
-    if isinstance(value, tuple):
-        return tuple([replace_texts(item, convert) for item in value])
-    return value
+    """A copy of a string or a container, in which each text with an origin is converted."""
+
+    def replace_in(string: str) -> str:
+        if isinstance(string, TaggedHtml):
+            return Markup(replace_in(to_text(string)))
+        if not isinstance(string, TaggedText):
+            return string
+        if string.origin is not None:
+            return convert(string)
+        return "".join(map(replace_in, string.pieces))
+
+    return _map_strings(value, replace_in)
+
+
+def restore_claims(value: Any) -> Any:
+    """A copy of a string or a container with its tags, and with no token claimed."""
+    return _map_strings(value, _restore_string)
+
+
+def _restore_string(string: str) -> str:
+    if not has_private(string):
+        return string
+    if isinstance(string, Markup):
+        return as_html(_restore_string(to_text(string)))
+    if not isinstance(string, TaggedText):
+        return SPELLING.get().restore(string)
+    if string.origin is None:
+        return join(list(map(_restore_string, string.pieces)))
+    return tag(_restore_string(plain(string)), string.origin)
+
+
+def follow_claims(function: Callable[..., Any], *values: Any) -> Any:
+    """`follow` for a function that may read the first character of a token, as `striptags` does.
+
+    The result is always what the ordinary spelling gives. Claims stay where they give the same.
+    """
+    claimed: list[str] = []
+
+    def note_claims(string: str) -> str:
+        if has_private(string):
+            claimed.append(plain(string))
+        return string
+
+    _map_strings(values, note_claims)
+    if not claimed:
+        return follow(function, *values)
+    expected = follow(function, *restore_claims(values))
+    if not isinstance(expected, str):
+        return expected
+    spelling = SPELLING.get()
+    for variant in (function, lambda *given: unescape_private(function(*given))):
+        with suppress(LookupError, TypeError, ValueError):
+            result = follow(variant, *values)
+            if spelling.restore(plain(result)) == plain(expected):
+                return result
+    for name in sorted(spelling.name_claimed("".join(claimed))):
+        if name in plain(expected):
+            raise TemplateRuntimeError(f"a filter or method cannot keep {name} apart from text")
+    return expected
 
 
 class _StandIns:
@@ -98,7 +176,8 @@ def follow(function: Callable[..., Any], *values: Any) -> Any:
     result = function(*untagged)
     if not isinstance(result, str):
         return ask(function, *values)
-    subject, sources = values[0], stand_ins.texts
+    subject = values[0]
+    sources = stand_ins.texts
     if len(sources) == 1 and sources[0] is subject:
         text = _follow_one(lambda each: function(each, *untagged[1:]), subject, plain(result))
     else:
@@ -116,7 +195,9 @@ def _follow_one(function: Callable[[str], str], source: TaggedText, result: str)
 
     def apply(text: str) -> str:  # For another text, "" says that the kept layout does not fit.
         edited = plain(function(plain(text)))
-        return "" if _is_shortened(text, edited) or PRIVATE.search(edited) else edited
+        if _is_shortened(text, edited) or PRIVATE.search(edited):
+            return ""
+        return edited
 
     if result and (edited := source.edited(apply)):
         return edited
@@ -150,25 +231,18 @@ def _blend(result: str, sources: Sequence[TaggedText]) -> str:
     return tag(result, Blend(origins)) if result else ""
 
 
-def replace(text: str, old: str, new: str, count: int = -1) -> str:
-    """`text.replace(old, new, count)`. What the template takes out by name is not lost."""
-    if not old:
-        return follow(str.replace, text, old, new, count)
-    if not ask(str.__contains__, text, old):
-        return text
-    if isinstance(old, TaggedText):
-        give_up()
-    return join_with(new, text.split(old, count))
-
-
 def join_with(separator: str, strings: Iterable[str]) -> str:
     """`separator.join(strings)`."""
-    pieces = []
+    pieces: list[str] = []
     for string in strings:
         if not isinstance(string, str):
             raise TypeError(f"expected a string, not {type(string).__name__}")
         pieces += (separator, to_text(string))
-    return join(pieces[1:])
+    del pieces[:1]
+    budget = BUDGET.get()
+    budget.spend_steps(len(pieces))
+    budget.spend_characters(sum(map(len, pieces)))
+    return join(pieces)
 
 
 def write_json(
@@ -179,15 +253,15 @@ def write_json(
     sort_keys: bool = False,
 ) -> str:
     """transformers' `tojson`. Quotes, and the keys that the template chose, stay its own text."""
-    separators = separators and tuple(separators)
+    if separators is not None:
+        separators = tuple(separators)
     dump = _make_dump(ensure_ascii, indent, separators, sort_keys)
     if isinstance(value, TaggedData):
         return value.write(dump)
-    origin = value.origin if isinstance(value, TaggedText) else None
-    if origin and origin.field == "tool_results":  # No prompt ends at its opening quote.
-        return value.edited(dump)
     escape = _make_escape(ensure_ascii)
-    if origin:
+    if isinstance(value, TaggedText) and value.origin:
+        if value.origin.field == "tool_results":  # No prompt ends at its opening quote.
+            return value.edited(dump)
         return join(('"', value.edited(escape), '"'))
     stand_ins = _StandIns()
     numbered = _number_json(value, stand_ins, sort_keys, opens_data=indent is not None)

@@ -30,6 +30,9 @@ from .chat_tagging import AdaptedTools
 
 Values = list[Any]  # The messages, the tools, and then the result of each step.
 _TEXT_KEYS = ("content", "reasoning_content", "name", "tool_call_id")
+# A replay has no budget, so these limit its work for each value that the chat gives.
+_MAX_COPIES = 8
+_MAX_GUARDS = 64
 _ALL = slice(None)  # The source of a function that takes all the values.
 _UNTAGGED = Origin(NO_MESSAGE, "setting")  # Until the adapter gives a text its real origin.
 
@@ -76,12 +79,18 @@ class WatchedText(TaggedText):
         return str.__hash__(self)
 
     def __eq__(self, other: object) -> bool:
-        if other is self or not isinstance(other, str) or not other:
-            return other is self
+        if other is self:
+            return True
+        if not isinstance(other, str) or not other:
+            return False
         return ask(str.__eq__, self, other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
+
+    def __repr__(self) -> str:
+        give_up()
+        return str.__repr__(self)
 
     def with_origin(self, origin: Origin) -> TaggedText:
         return _make_watched(self, origin, self.place)
@@ -129,8 +138,10 @@ class WatchedData(TaggedData):
         return dict.__contains__(self, key)
 
     def __eq__(self, other: object) -> bool:
-        if other is self or not isinstance(other, dict):
-            return other is self
+        if other is self:
+            return True
+        if not isinstance(other, dict):
+            return False
         give_up()
         return dict.__eq__(self, other)
 
@@ -194,6 +205,7 @@ class Recorder:
         self.messages = [self._watch_message(each, at) for at, each in enumerate(messages)]
         places = enumerate(tools.tools, len(messages))
         self.tools = tools._replace(tools=[self._watch_tool(tool, place) for place, tool in places])
+        self._given = self._count + len(self._steps)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -206,6 +218,10 @@ class Recorder:
     def finish(self, texts: Sequence[str]) -> Recording | None:
         """`texts` fill the layout's slots. None if the render did something unrecorded."""
         if not self._is_complete:
+            return None
+        edits = self._count + len(self._steps) - self._given
+        copies = edits + sum(isinstance(text, WatchedText) for text in texts)
+        if copies > _MAX_COPIES * self._given or len(self._guards) > _MAX_GUARDS * self._given:
             return None
         slots = [self._find_place(text) for text in texts]
         tools = self._tools_text if self._needs_same_tools else None

@@ -7,21 +7,19 @@ starts with `_`. For any other value, the generated code calls the sandbox.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
 from typing import Any
 
 from jinja2 import nodes
-from jinja2.compiler import CodeGenerator, Frame
-from jinja2.runtime import LoopContext, Undefined
-from jinja2.sandbox import SecurityError
-from jinja2.utils import Namespace
+from jinja2.compiler import CodeGenerator, Frame, operators
+from jinja2.runtime import Undefined
 
-from .chat_filters import to_text
+from .chat_budget import SHORT_TEXT
+from .chat_plain_objects import PLAIN_LOOP_ATTRIBUTES
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-_STRING_METHODS = frozenset(("strip", "lstrip", "rstrip", "split", "startswith", "endswith"))
-_DICT_METHODS = frozenset(("get", "items", "keys", "values"))
+DICT_METHODS = frozenset(("get", "items", "keys", "values"))
+_STRING_METHODS = frozenset(("strip", "lstrip", "rstrip", "startswith", "endswith"))
+_CUTTING_METHODS = frozenset(("split", "replace"))
 # Each test as the code before and after its value.
 _TESTS = {
     "defined": ("(not isinstance(", ", Undefined))"),
@@ -29,92 +27,12 @@ _TESTS = {
     "none": ("(", " is None)"),
     "true": ("(", " is True)"),
     "false": ("(", " is False)"),
-    "mapping": ("isinstance(", ", dict)"),  # A template is given no other kind, and can make none.
+    "mapping": ("isinstance(", ", mapping_types)"),
     "string": ("isinstance(", ", str)"),
 }
-PLAIN_LOOP_ATTRIBUTES = frozenset(
-    ("index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem")
-)
 
 
-class PlainNamespace(Namespace):
-    """`namespace()`, with its values in `__dict__`, where they are quick to reach."""
-
-    __getattribute__ = object.__getattribute__
-
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        self.__dict__.update(*args, **kwargs)
-        for name in self.__dict__:
-            _check_name(name)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        _check_name(name)
-        self.__dict__[name] = value
-
-    def __repr__(self) -> str:
-        return "<Namespace>"
-
-
-def _check_name(name: object) -> None:
-    if isinstance(name, str) and name.startswith("_"):
-        raise SecurityError(f"a namespace cannot hold the name {name!r}")
-
-
-class PlainLoop:
-    """`loop` over a list, for a template that reads only `PLAIN_LOOP_ATTRIBUTES`."""
-
-    __slots__ = ("_items", "index0", "length")
-
-    def __init__(self, items: list[Any]) -> None:
-        self._items = items
-        self.length = len(items)
-
-    def __iter__(self) -> Iterator[tuple[Any, PlainLoop]]:
-        for self.index0, item in enumerate(self._items):  # noqa: B020
-            yield item, self
-
-    @property
-    def index(self) -> int:
-        return self.index0 + 1
-
-    @property
-    def revindex(self) -> int:
-        return self.length - self.index0
-
-    @property
-    def revindex0(self) -> int:
-        return self.length - self.index0 - 1
-
-    @property
-    def first(self) -> bool:
-        return self.index0 == 0
-
-    @property
-    def last(self) -> bool:
-        return self.index0 == self.length - 1
-
-    @property
-    def previtem(self) -> Any:
-        if self.first:
-            return Undefined("there is no previous item")
-        return self._items[self.index0 - 1]
-
-    @property
-    def nextitem(self) -> Any:
-        if self.last:
-            return Undefined("there is no next item")
-        return self._items[self.index0 + 1]
-
-
-def open_plain_loop(items: Iterable[Any], undefined: type[Undefined]) -> PlainLoop | LoopContext:
-    if type(items) is list:
-        return PlainLoop(items)
-    if isinstance(items, Iterator):  # A loop's filter must run between its rounds.
-        return LoopContext(items, undefined)
-    return PlainLoop(list(items))
-
-
-class _MissingKeys(dict[str, Undefined]):
+class MissingKeys(dict[str, Undefined]):
     """What a dict gives for a key that it lacks. Making one each time costs more than the rest."""
 
     def __missing__(self, key: str) -> Undefined:
@@ -122,24 +40,10 @@ class _MissingKeys(dict[str, Undefined]):
         return self[key]
 
 
-def list_helpers() -> dict[str, Any]:
-    """The names that the generated code uses, besides Jinja's."""
-    return {
-        "PlainLoop": PlainLoop,
-        "PlainNamespace": PlainNamespace,
-        "missing_keys": _MissingKeys(),
-        "make_undefined": cache(Undefined),
-        "bind_method": _bind_method,
-        "to_text": to_text,
-    }
-
-
-def _bind_method(sandbox: Any, context: Any, owner: Any, name: str) -> Callable[..., Any]:
-    return partial(sandbox.call, context, sandbox.getattr(owner, name))
-
-
 class InliningGenerator(CodeGenerator):
     """Each visitor's docstring shows the Python that it writes."""
+
+    environment: Any  # A `Sandbox`.
 
     def _write_around(self, before: str, node: nodes.Node, frame: Frame, after: str) -> None:
         self.write(before)
@@ -150,6 +54,15 @@ class InliningGenerator(CodeGenerator):
         super().write_commons()
         self.writeline("undefined = make_undefined")
 
+    def start_write(self, frame: Frame, node: nodes.Node | None = None) -> None:
+        """`yield to_output(value)`"""
+        super().start_write(frame, node)
+        self.write("to_output(")
+
+    def end_write(self, frame: Frame) -> None:
+        self.write(")")
+        super().end_write(frame)
+
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         """`v.index if type(v := loop) is PlainLoop else environment.getattr(v, "index")`"""
         is_loop = isinstance(node.node, nodes.Name) and node.node.name == "loop"
@@ -157,16 +70,22 @@ class InliningGenerator(CodeGenerator):
             value = self.temporary_identifier()
             self._write_around(f"({value}.{node.attr} if type({value} := ", node.node, frame, ")")
             self.write(f" is PlainLoop else environment.getattr({value}, {node.attr!r}))")
-        elif _is_plain_key(node.attr):
+        elif self._is_plain_key(node.attr):
             self._write_look_up(node.node, frame, node.attr, "getattr")
         else:
             super().visit_Getattr(node, frame)
 
     def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
-        if isinstance(node.arg, nodes.Const) and _is_plain_key(node.arg.value):
+        if isinstance(node.arg, nodes.Const) and self._is_plain_key(node.arg.value):
             self._write_look_up(node.node, frame, node.arg.value, "getitem")
         else:
             super().visit_Getitem(node, frame)
+
+    def _is_plain_key(self, key: object) -> bool:
+        """Whether a dict or namespace that lacks this key has nothing else of that name."""
+        if not isinstance(key, str) or key.startswith("_") or key in _DICT_ATTRIBUTES:
+            return False
+        return self.environment.spelling.is_inert(key)
 
     def _write_look_up(self, owner: nodes.Node, frame: Frame, key: str, fallback: str) -> None:
         """`(v[key] if key in v else missing_keys[key]) if type(v := owner) is dict else ...`"""
@@ -197,17 +116,70 @@ class InliningGenerator(CodeGenerator):
         else:
             super().visit_Test(node, frame)
 
+    def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:
+        """`a < b if (type(a := x) is int) | (type(b := y) is int) else compare("lt", a, b)`"""
+        if len(node.ops) > 1:
+            self._write_chain(node, frame)
+            return
+        name = node.ops[0].op
+        left = node.expr
+        right = node.ops[0].expr
+        if name in ("in", "notin"):
+            self._write_membership(node, frame)
+        elif self._is_inert(left, name) or self._is_inert(right, name):
+            super().visit_Compare(node, frame)
+        else:
+            a = self.temporary_identifier()
+            b = self.temporary_identifier()
+            self._write_around(f"({a} {operators[name]} {b} if (type({a} := ", left, frame, ")")
+            self._write_around(f" is int) | (type({b} := ", right, frame, ") is int)")
+            self.write(f" else compare({name!r}, {a}, {b}))")
+
+    def _write_chain(self, node: nodes.Compare, frame: Frame) -> None:
+        """`compare("lt", a, b := middle) and compare("lt", b, c)`"""
+        left = self.temporary_identifier()
+        self._write_around(f"((({left} := ", node.expr, frame, "),)")  # A tuple is always true.
+        for operand in node.ops:
+            right = self.temporary_identifier()
+            opening = f" and compare({operand.op!r}, {left}, {right} := "
+            self._write_around(opening, operand.expr, frame, ")")
+            left = right
+        self.write(")")
+
+    def _write_membership(self, node: nodes.Compare, frame: Frame) -> None:
+        """`"key" in v if isinstance(v := right, dict) else contains("key", v)`"""
+        left = node.expr
+        right = node.ops[0].expr
+        is_literal = isinstance(right, (nodes.List, nodes.Tuple))
+        if is_literal and all(self._is_inert(item, "eq") for item in right.iter_child_nodes()):
+            super().visit_Compare(node, frame)
+            return
+        self.write("(not " if node.ops[0].op == "notin" else "(")
+        if isinstance(left, nodes.Const) and self._is_plain_key(left.value):
+            value = self.temporary_identifier()
+            self._write_around(
+                f"({left.value!r} in {value} if isinstance({value} := ", right, frame, ""
+            )
+            self.write(f", dict) else contains({left.value!r}, {value})))")
+        else:
+            self._write_around("contains(", left, frame, ", ")
+            self._write_around("", right, frame, "))")
+
+    def _is_inert(self, node: nodes.Node, operator: str) -> bool:
+        """Whether this is a constant with which any value compares quickly, whatever is claimed."""
+        if not isinstance(node, nodes.Const):
+            return False
+        if not isinstance(node.value, str):
+            return True
+        return operator in ("eq", "ne") and self.environment.spelling.is_inert(node.value)
+
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
-        """`(v.strip if isinstance(v := owner, str) else bind_method(..., v, "strip"))(arguments)`"""
+        """`helper(arguments)`, or `method(arguments)` for a common method."""
         callee = node.node
         if isinstance(callee, nodes.EnvironmentAttribute):  # No template's text compiles to this.
-            self.visit(callee, frame)
-        elif (owner_type := self._find_owner_type(node)) and not forward_caller:
-            assert isinstance(callee, nodes.Getattr)
-            value = self.temporary_identifier()
-            self.write(f"({value}.{callee.attr} if isinstance({value} := ")
-            self._write_around("", callee.node, frame, f", {owner_type})")
-            self.write(f" else bind_method(environment, context, {value}, {callee.attr!r}))")
+            self.write(callee.name)
+        elif isinstance(callee, nodes.Getattr) and _is_common_call(node) and not forward_caller:
+            self._write_method(callee, node.args, frame)
         else:
             super().visit_Call(node, frame, forward_caller=forward_caller)
             return
@@ -216,20 +188,24 @@ class InliningGenerator(CodeGenerator):
             self._write_around("", argument, frame, ", ")
         self.write("caller)" if forward_caller else ")")
 
-    def _find_owner_type(self, call: nodes.Call) -> str | None:
-        """The type on which this is a call of a harmless method, if there is one."""
-        if not isinstance(call.node, nodes.Getattr) or _has_keywords(call):
-            return None
-        if call.node.attr in _DICT_METHODS:
-            return "dict"
-        has_constants = all(isinstance(argument, nodes.Const) for argument in call.args)
-        if call.node.attr in _STRING_METHODS and has_constants and not self._writes_html:
-            return "str"
-        return None
-
-    @property
-    def _writes_html(self) -> bool:
-        return getattr(self.environment, "writes_html", False)
+    def _write_method(self, method: nodes.Getattr, args: list[nodes.Expr], frame: Frame) -> None:
+        """`v.get if isinstance(v := x, dict) else environment.bind_method(context, v, "get")`"""
+        name = method.attr
+        value = self.temporary_identifier()
+        is_inert = all(self._is_inert(argument, "eq") for argument in args[:1])
+        if is_inert and name in DICT_METHODS:
+            condition = ", dict)"
+        elif is_inert and name in _STRING_METHODS and not self.environment.writes_html:
+            condition = f", str) and len({value}) < {SHORT_TEXT}"
+        else:
+            self._write_around(
+                "environment.bind_method(context, ", method.node, frame, f", {name!r})"
+            )
+            return
+        self._write_around(
+            f"({value}.{name} if isinstance({value} := ", method.node, frame, condition
+        )
+        self.write(f" else environment.bind_method(context, {value}, {name!r}))")
 
     def _output_child_to_const(self, node: nodes.Expr, frame: Frame, finalize: Any) -> str:
         # Jinja would work out any constant expression here, with no budget.
@@ -239,17 +215,16 @@ class InliningGenerator(CodeGenerator):
 
     def _output_child_pre(self, node: nodes.Expr, frame: Frame, finalize: Any) -> None:
         """`output if isinstance(output := value, str) else to_text(output)`"""
-        if self._writes_html:
+        if self.environment.writes_html:
             self.write("to_text(")
         else:
             self.write("(output if isinstance(output := ")
 
     def _output_child_post(self, node: nodes.Expr, frame: Frame, finalize: Any) -> None:
-        if self._writes_html:
+        if self.environment.writes_html:
             self.write(")")
-        elif is_term(
-            node
-        ):  # It was added to a string, so Python's error for that is the right one.
+        elif is_term(node):
+            # It was added to a string, so Python's error for that is the right one.
             self.write(', str) else "" + output)')
         else:
             self.write(", str) else to_text(output))")
@@ -272,9 +247,10 @@ def is_term(node: nodes.Node) -> bool:
     return hasattr(node, "is_term")
 
 
-def _is_plain_key(key: object) -> bool:
-    """Whether a dict or namespace that lacks this key has no such attribute either."""
-    return isinstance(key, str) and key not in _DICT_ATTRIBUTES and not key.startswith("_")
+def _is_common_call(call: nodes.Call) -> bool:
+    if not isinstance(call.node, nodes.Getattr) or _has_keywords(call):
+        return False
+    return call.node.attr in DICT_METHODS | _STRING_METHODS | _CUTTING_METHODS
 
 
 def _has_keywords(call: nodes.Call | nodes.Test) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
+from .chat_budget import CHARACTERS_PER_STEP
 from .chat_inlining import as_term
 from .chat_spelling import UNCLAIMED, Spelling
 
@@ -68,39 +69,58 @@ def _get_needle(node: nodes.Node) -> nodes.Node | None:
         name = node.name
     else:
         return None
-    return node.args[0] if name in _SEARCHES and node.args else None
+    if name in _SEARCHES and node.args:
+        return node.args[0]
+    return None
 
 
 class OperatorRewriter(NodeTransformer):
-    """Hands to the sandbox what Jinja would compile to bare Python, where tags would be lost and
-    no work counted."""
+    """Hands to our own functions what Jinja would compile to bare Python, where tags would be
+    lost and no work counted."""
 
     def __init__(self, writes_html: bool) -> None:
         self._writes_html = writes_html
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         if node.recursive:
+            if node.test:  # It also runs for the items that the body never sees.
+                node.test = nodes.Or(_pay_for(node.test), node.test)
             return self._pay_in_body(node)
-        steps = nodes.Const(_count_nodes(node))
+        steps = nodes.Const(_count_steps(node))
         self.generic_visit(node)
         node.iter = _call("pay_for_loop", node.iter, steps)
         return node
 
     def _pay_in_body(self, node: Any) -> nodes.Node:
-        payment = _call("pay_for_steps", nodes.Const(_count_nodes(node), lineno=node.lineno))
+        payment = _pay_for(node)
         self.generic_visit(node)
         node.body.insert(0, nodes.ExprStmt(payment, lineno=node.lineno))
         return node
 
     visit_Macro = visit_CallBlock = visit_Block = _pay_in_body
 
-    def _pay_for_container(self, node: nodes.Expr) -> nodes.Node:
-        is_target = getattr(node, "ctx", "load") != "load"
-        if is_target or node.find(nodes.Name) is None:
-            return self.generic_visit(node)
-        return _call("pay_for_container", self.generic_visit(node))
+    def visit_Pair(self, node: nodes.Pair) -> nodes.Node:
+        self.generic_visit(node)
+        if not isinstance(node.key, nodes.Const):  # Hashing a tuple reads all of it.
+            node.key = _call("pay_for_reading", node.key)
+        return node
 
-    visit_List = visit_Tuple = visit_Dict = _pay_for_container
+    def visit_Call(self, node: Any) -> nodes.Node:
+        self.generic_visit(node)
+        if node.dyn_args:
+            node.dyn_args = _call("pay_for_loop", node.dyn_args, nodes.Const(1))
+        if node.dyn_kwargs:
+            node.dyn_kwargs = _call("pay_for_loop", node.dyn_kwargs, nodes.Const(1))
+        return node
+
+    visit_Filter = visit_Test = visit_Call
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        self.generic_visit(node)
+        if not isinstance(node.arg, nodes.Slice):
+            return node
+        bounds = (node.arg.start, node.arg.stop, node.arg.step)
+        return _call("take_slice", node.node, *(bound or nodes.Const(None) for bound in bounds))
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
         """`{{ 'a' + b }}` becomes two outputs, so that no joined string is made."""
@@ -110,44 +130,74 @@ class OperatorRewriter(NodeTransformer):
             if isinstance(child, nodes.Concat):
                 outputs += child.nodes
             elif len(terms) > 1 and any(map(_is_string, terms)) and not self._writes_html:
-                outputs += [term if _is_string(term) else as_term(term) for term in terms]
+                outputs += map(_mark_term, terms)
             else:
                 outputs.append(child)
         node.nodes = outputs
         return self.generic_visit(node)
 
     def visit_Add(self, node: nodes.Add) -> nodes.Node:
-        if isinstance(node.right, nodes.Const) and isinstance(node.right.value, int):
-            return self.generic_visit(node)  # Arithmetic, as on an index.
-        return _call("add", *map(self.visit, _list_terms(node)))
+        if _is_integer(node.right):  # Arithmetic, as on an index.
+            return self.generic_visit(node)
+        helper = "add_in_turn" if self._writes_html else "add"
+        return _call(helper, *map(self.visit, _list_terms(node)))
+
+    def visit_Sub(self, node: nodes.Sub) -> nodes.Node:
+        if _is_integer(node.right):
+            return self.generic_visit(node)
+        return _call("subtract", self.visit(node.left), self.visit(node.right))
+
+    def visit_Mul(self, node: nodes.Mul) -> nodes.Node:
+        return _call("multiply", self.visit(node.left), self.visit(node.right))
+
+    def visit_Pow(self, node: nodes.Pow) -> nodes.Node:
+        return _call("raise_to_power", self.visit(node.left), self.visit(node.right))
+
+    def visit_Mod(self, node: nodes.Mod) -> nodes.Node:
+        return _call("modulo", self.visit(node.left), self.visit(node.right))
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         return _call("concat_values", *map(self.visit, node.nodes))
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
+        """`text | length > 0` holds for every text, so a kept layout need not ask its length."""
         self.generic_visit(node)
-        if len(node.ops) > 1:
-            if any(operand.op in ("in", "notin") for operand in node.ops):
-                node.expr = _call("use_unwatched", node.expr)
-            return node
-        left, operator, right = node.expr, node.ops[0].op, node.ops[0].expr
-        if operator in ("in", "notin") and not isinstance(left, nodes.Const):
-            test = _call("contains", left, right)
-            return test if operator == "in" else nodes.Not(test, lineno=node.lineno)
-        is_length = isinstance(left, nodes.Filter) and left.name in ("length", "count")
-        if is_length and right == nodes.Const(0) and not (left.args or left.kwargs):  # type: ignore[attr-defined]
-            node.expr = _call("count_to_one", left.node)  # type: ignore[attr-defined]
+        measured = _get_measured(node.expr)
+        if measured and len(node.ops) == 1 and node.ops[0].expr == nodes.Const(0):
+            node.expr = _call("count_to_one", measured)
         return node
 
 
 def _call(name: str, *arguments: nodes.Node) -> nodes.Call:
-    """A call of the sandbox's method `name`."""
+    """A call of a function that `chat_template.py` gives to the generated code."""
     line = arguments[0].lineno
     return nodes.Call(nodes.EnvironmentAttribute(name), [*arguments], [], None, None, lineno=line)
 
 
-def _count_nodes(node: nodes.Node) -> int:
-    return sum(1 for _ in node.find_all(nodes.Node))
+def _pay_for(node: nodes.Node) -> nodes.Call:
+    return _call("pay_for_steps", nodes.Const(_count_steps(node), lineno=node.lineno))
+
+
+def _count_steps(node: nodes.Node) -> int:
+    characters = sum(len(str(constant.value)) for constant in node.find_all(nodes.Const))
+    return 1 + sum(1 for _ in node.find_all(nodes.Node)) + characters // CHARACTERS_PER_STEP
+
+
+def _get_measured(node: nodes.Node) -> nodes.Node | None:
+    """The `value` of `value | length`."""
+    if not isinstance(node, nodes.Filter) or node.name not in ("length", "count"):
+        return None
+    if node.args or node.kwargs or node.dyn_args or node.dyn_kwargs:
+        return None
+    return node.node
+
+
+def _mark_term(term: nodes.Expr) -> nodes.Expr:
+    return term if _is_string(term) else as_term(term)
+
+
+def _is_integer(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Const) and isinstance(node.value, int)
 
 
 def _list_terms(node: nodes.Expr) -> list[nodes.Expr]:

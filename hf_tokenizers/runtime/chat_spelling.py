@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from .plain_text import CUT, ESCAPE, match_any
@@ -27,6 +28,7 @@ PRIVATE = re.compile("[\ud800-\udfff]")
 THINK, THINK_END = "<think>", "</think>"
 
 _CLAIMING = range(0xD800, 0xDBFA)
+_DIGIT = re.compile(r"\d")
 _FORMAT_FIELD = re.compile(r"(?=%[sd(]|\{\w*\})")
 # A backslash, or a surrogate that is not half of a pair, as `repr` and ASCII-only JSON write them.
 _ESCAPED = re.compile(r"\\\\|\\u(d[89ab]..)(?!\\ud[c-f])")
@@ -88,11 +90,15 @@ class Spelling:
         self._public: dict[str, str] = {}
         self._begun = {initial: self._allot(initial) for initial in self.finder.initials}
         self._shared = {initial: self._allot(initial) for initial in self.finder.initials}
-        # A token that the template names has a character to itself. So a marker that was claimed
-        # in a reply stays that marker, even if the template deletes the rest of it.
+        # A token has a character to itself, while there is room. So it stays that token or none,
+        # even if the template deletes the rest of it and a caller's string follows.
         named = {token.name for text in literals for token in self.finder.find_all(text)}
+        unnumbered = {token for token in self.finder.tokens if not _DIGIT.search(token)}
+        wanted = [*sorted(named), *sorted(unnumbered - named)]
         room = len(_CLAIMING) - len(self._public)
-        self._own = {token: self._allot(token[0]) for token in sorted(named)[:room]}
+        self._own = {token: self._allot(token[0]) for token in wanted[:room]}
+        self._whole = {self.claim_token(token): self._begun[token[0]] for token in self._own}
+        self._initials = frozenset((*self.finder.initials, *self._public))
         self._owners = {private: token.lower() for token, private in self._own.items()}
 
     def _allot(self, initial: str) -> str:
@@ -108,7 +114,7 @@ class Spelling:
 
     def claim(self, text: str) -> str:
         """Claim every token in a string that is the template's own."""
-        pieces = []
+        pieces: list[str] = []
         position = 0
         for token in self.finder.find_all(text):
             pieces += (text[position : token.start], self.claim_token(token.name))
@@ -141,6 +147,34 @@ class Spelling:
                 text = text.replace(private, self._public[private])
         return text
 
+    def restore_except(self, text: str, names: Collection[str]) -> str:
+        """The ordinary spelling, in which only the tokens with these names stay claimed."""
+        restored = self.restore(text)
+        if not names:
+            return restored
+        pieces: list[str] = []
+        position = 0
+        for token in self.find_claimed(text):
+            if token.name in names:
+                pieces += (restored[position : token.start], self.claim_token(token.name))
+                position = token.end
+        return "".join([*pieces, restored[position:]])
+
+    def is_inert(self, text: str) -> bool:
+        """Whether no claim can change where this string is found, or what it equals."""
+        return self._initials.isdisjoint(text)
+
+    def is_found_as_it_is(self, sought: str, text: str) -> bool:
+        """Whether a plain search is right. A token that was put together has another claim."""
+        if begun := self._whole.get(sought):
+            return not str.__contains__(text, begun)
+        return self.is_inert(sought)
+
+    def name_claimed(self, text: str) -> set[str]:
+        if not has_private(text):
+            return set()
+        return {token.name for token in self.find_claimed(text)}
+
     def find_claimed(self, text: str, named_only: bool = False) -> list[Token]:
         """The tokens in a rendered string. Nothing else ever gets a control token's id.
 
@@ -158,10 +192,27 @@ class Spelling:
         return tokens
 
 
+SPELLING: ContextVar[Spelling] = ContextVar("spelling")  # Of the template that is being rendered.
+
+
+def has_private(text: str) -> bool:
+    if str.isascii(text):
+        return False
+    try:
+        str.encode(text)  # Far quicker than a search.
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
 def unescape_private(text: str) -> str:
     """Undo what `repr` and ASCII-only JSON do to private characters."""
 
     def unescape(found: re.Match[str]) -> str:
-        return chr(int(found[1], 16)) if found[1] else found[0]
+        if found[1] is None:
+            return found[0]
+        return chr(int(found[1], 16))
 
-    return _ESCAPED.sub(unescape, text) if "\\ud" in text else text
+    if "\\ud" not in text:
+        return text
+    return _ESCAPED.sub(unescape, text)

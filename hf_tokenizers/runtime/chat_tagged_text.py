@@ -6,9 +6,11 @@ becoming a token: see `chat_spelling.py`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, Protocol, TypeVar
+
+from .chat_budget import CALL_STEPS, pay_for_steps
 
 Answer = TypeVar("Answer")
 Field = Literal[
@@ -129,18 +131,20 @@ class TaggedText(str):
             return self.cut(positions, positions + 1)
         if positions.step == 1:
             return self.cut(positions.start, positions.stop)
-        give_up()
-        return join([self.cut(position, position + 1) for position in positions])
+        return join(list(self)[key])
 
     def __iter__(self) -> Iterator[str]:
         give_up()
-        for position in range(len(self)):
-            yield self.cut(position, position + 1)
+        for piece in self.list_pieces():
+            for position in range(len(piece)):
+                yield piece[position]
 
     def strip(self, characters: str | None = None, /) -> str:
         if self.origin is None:
             return self.lstrip(characters).rstrip(characters)
-        return self.edited(str.strip if characters is None else _strip_with(str.strip, characters))
+        if characters is None:
+            return self.edited(str.strip)
+        return self.edited(_strip_with(str.strip, characters))
 
     def lstrip(self, characters: str | None = None, /) -> str:
         if self.origin is not None:
@@ -158,28 +162,13 @@ class TaggedText(str):
                 return join([*self.pieces[:at], stripped])
         return ""
 
-    def split(self, sep: str | None = None, maxsplit: Any = -1) -> list[str]:
-        if sep and not ask(str.__contains__, self, sep):
-            return [self]
-        return self.cut_into(str.split(self, sep, maxsplit), sep)
-
-    def cut_into(self, strings: Iterable[str], separator: str | None) -> list[str]:
-        """Tag `strings`, which stand in this text in this order."""
+    def note_separator(self, separator: str) -> None:
+        """The template is cutting this text at `separator`, so that is not lost if left out."""
         give_up()
-        separator = plain(separator or "")
+        pay_for_steps(CALL_STEPS * len(self.list_pieces()))
         for piece in self.list_pieces():
             if isinstance(piece, TaggedText) and piece.origin:
                 Excerpt(piece.origin, piece, 0, 0, separator)  # Even if nothing else is left of it.
-        whole = plain(self)
-        pieces = []
-        position = 0
-        for string in strings:
-            start = whole.find(string, position)
-            position = start + len(string)
-            pieces.append(self.cut(start, position))
-            if string != separator and whole.startswith(separator, position):
-                position += len(separator)
-        return pieces
 
     def cut(self, start: int, end: int) -> str:
         """The slice from `start` to `end`."""
@@ -188,6 +177,7 @@ class TaggedText(str):
             return ""
         if end - start == len(self):
             return self
+        pay_for_steps(CALL_STEPS + len(self.list_pieces()))
         if self.origin is not None:
             piece = str.__getitem__(self, slice(start, end))
             return tag(piece, Excerpt(self.origin, self, start, end))
@@ -206,8 +196,6 @@ class TaggedText(str):
 def _strip_with(method: Callable[..., str], characters: str | None) -> Callable[[str], str]:
     if characters is None:
         return method
-    if isinstance(characters, TaggedText):
-        give_up()
     return lambda text: method(text, characters)
 
 
@@ -275,6 +263,9 @@ class TaggedData(dict[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         yield from self.opened
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self.opened)
 
     def get(self, key: str, default: Any = None, /) -> Any:
         return self.opened.get(key, default)

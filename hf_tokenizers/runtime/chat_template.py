@@ -1,24 +1,47 @@
-"""A chat template, compiled: its tokens claimed, its operators sandboxed, its common cases inline."""
+"""A chat template, compiled: its tokens claimed, its work counted, its common cases inline."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Set
+from functools import cache, lru_cache
+from types import MappingProxyType
 from typing import Any
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, Undefined, nodes
 
-from .chat_budget import BUDGET, Budget
-from .chat_inlining import PLAIN_LOOP_ATTRIBUTES, list_helpers, open_plain_loop
+from .chat_budget import BUDGET, Budget, pay_for_loop, pay_for_reading, pay_for_steps
+from .chat_filters import to_output, to_text
+from .chat_inlining import MissingKeys
+from .chat_operators import (
+    add,
+    add_in_turn,
+    compare,
+    concat_values,
+    contains,
+    count_to_one,
+    modulo,
+    multiply,
+    raise_to_power,
+    subtract,
+    take_slice,
+)
+from .chat_plain_objects import PLAIN_LOOP_ATTRIBUTES, PlainLoop, PlainNamespace, open_plain_loop
 from .chat_rewriting import OperatorRewriter, TokenClaimer
-from .chat_sandbox import HTML_FILTERS, SURROUNDINGS, Sandbox, Surroundings
-from .chat_spelling import PRIVATE, UNCLAIMED, Spelling
+from .chat_sandbox import SURROUNDINGS, Sandbox, Surroundings, write_generated
+from .chat_spelling import PRIVATE, SPELLING, UNCLAIMED, Spelling
 from .plain_text import ChatError
 
 MAX_TEMPLATE_CHARACTERS = 500_000
 REFUSED = "refused by the template"
 _JINJAS_OWN_NAMES = frozenset(("loop", "caller", "varargs", "kwargs", "self", "super"))
+_HTML_FILTERS = frozenset(("safe", "e", "escape", "forceescape"))
+# The generated code calls these by name. A template's own names all get a prefix from Jinja.
+_HELPERS = (
+    *(add, add_in_turn, subtract, multiply, modulo, raise_to_power, concat_values, take_slice),
+    *(compare, contains, count_to_one, to_text, to_output, write_generated),
+    *(pay_for_loop, pay_for_reading, pay_for_steps, PlainLoop, PlainNamespace),
+)
 _KEY_OR_ROLE = re.compile(r"[a-z_]*|\W*")
 
 
@@ -56,13 +79,11 @@ class ChatTemplate:
 
     def _compile(self, tree: nodes.Template, sandbox: Sandbox) -> None:
         filters = {node.name for node in tree.find_all(nodes.Filter)}
-        if "map" in filters:  # It takes a filter's name as a string.
-            filters |= self.strings
-        sandbox.writes_html = not HTML_FILTERS.isdisjoint(filters)
+        for node in tree.find_all(nodes.Filter):
+            filters |= _list_mapped_filters(node)
+        sandbox.writes_html = not _HTML_FILTERS.isdisjoint(filters)
         sandbox.spelling = self.spelling
-        helpers = list_helpers()
-        if _has_plain_loops(tree):
-            helpers["LoopContext"] = open_plain_loop
+        helpers = _list_helpers(tree)
 
         claimer = TokenClaimer(self.spelling)
         claimer.visit(tree)
@@ -83,6 +104,7 @@ class ChatTemplate:
         context = self._compiled.new_context({**self._globals, **variables}, shared=True)
         earlier_budget = BUDGET.set(budget)
         earlier_surroundings = SURROUNDINGS.set(surroundings)
+        earlier_spelling = SPELLING.set(self.spelling)
         try:
             pieces = list(self._compiled.root_render_func(context))
             budget.spend_characters(sum(map(len, pieces)))
@@ -93,6 +115,7 @@ class ChatTemplate:
         finally:
             BUDGET.reset(earlier_budget)
             SURROUNDINGS.reset(earlier_surroundings)
+            SPELLING.reset(earlier_spelling)
         return pieces
 
     def _explain(self, error: Exception) -> ChatError:
@@ -105,6 +128,27 @@ class ChatTemplate:
 
 
 compile_template = lru_cache(maxsize=16)(ChatTemplate)
+
+
+def _list_helpers(tree: nodes.Template) -> dict[str, Any]:
+    """The names that the generated code uses, besides Jinja's."""
+    helpers: dict[str, Any] = {helper.__name__: helper for helper in _HELPERS}
+    helpers["missing_keys"] = MissingKeys()
+    helpers["make_undefined"] = cache(Undefined)
+    helpers["mapping_types"] = (dict, MappingProxyType)
+    if _has_plain_loops(tree):
+        helpers["LoopContext"] = open_plain_loop
+    return helpers
+
+
+def _list_mapped_filters(node: nodes.Filter) -> Set[str]:
+    """The filters that `map` may apply. It takes their names as strings."""
+    if node.name != "map":
+        return set()
+    names = [argument.value for argument in node.args if isinstance(argument, nodes.Const)]
+    if node.dyn_args or len(names) < len(node.args):
+        return _HTML_FILTERS
+    return set(names)
 
 
 def _could_be_switch(sought: str) -> bool:

@@ -105,7 +105,12 @@ COSTLY = {
             *("ns.a", "ns.a ~ ''", "ns.a | trim", "ns.a | tojson", "ns.a | join", "ns.a | pprint"),
             *("ns.a == ns.b", "ns.a < ns.b", "ns.a is eq(ns.b)", "ns.a is lower", "ns.a | e"),
             *("ns.a.count(ns.b[0])", "(ns.a + ns.b) | max", "(ns.a + ns.b) | sort | length"),
-            *("ns.b[0][:-1] + [0] in ns.a", "raise_exception(ns.a)", "{}[ns.a].a", "1 < 2 < ns.a"),
+            *(
+                "ns.b[0][:-1] + [0] in ns.a",
+                "raise_exception(ns.a)",
+                "{}[ns.a].a",
+                "[] < ns.a <= ns.b",
+            ),
         )
     },
     **{
@@ -146,7 +151,6 @@ def main():
         outcome = render_ours(COSTLY[name], TIDE, TOOLS)
         cost = {
             "outcome": str(outcome)[:100],
-            "is_refused": isinstance(outcome, ValueError),
             "seconds": time.process_time() - start,
             "megabytes": (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) // 1024,
         }

@@ -3,6 +3,9 @@
 In a rule, `$text` stands for any expansion of the rules named `text`.
 """
 
+# A rule cannot be split over lines.
+# ruff: noqa: E501
+
 import random
 import re
 

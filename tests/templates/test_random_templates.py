@@ -85,7 +85,7 @@ def test_a_kept_layout_equals_a_new_render(tokenizer, monkeypatch):
         chats = [make_chat(rng) for _ in range(6)]
         kept = [encode(tokenizer, chat) for chat in chats]
         with monkeypatch.context() as patch:  # No shape ever comes again.
-            patch.setattr("hf_tokenizers.runtime.chat_planner.find_shape", new_shape)
+            patch.setattr("hf_tokenizers.runtime.chat_planner.outline_shape", new_shape)
             new = [encode(tokenizer, chat) for chat in chats]
         encoded += isinstance(new[-1], list)
         faults += [(seed, body, a, b) for a, b in zip(kept, new, strict=True) if not agree(a, b)]

@@ -1,4 +1,4 @@
-"""A template reaches nothing that transformers' sandbox forbids, and cannot tell our types apart."""
+"""A template reaches nothing that transformers' sandbox forbids, and nothing of our types."""
 
 import ast
 
@@ -6,7 +6,7 @@ import pytest
 
 from hf_tokenizers.runtime.chat_filters import TaggedHtml
 from hf_tokenizers.runtime.chat_guards import WatchedData, WatchedText
-from hf_tokenizers.runtime.chat_inlining import PlainLoop, PlainNamespace
+from hf_tokenizers.runtime.chat_plain_objects import PlainLoop, PlainNamespace
 from hf_tokenizers.runtime.chat_sandbox import Sandbox
 from hf_tokenizers.runtime.chat_template import ChatTemplate
 from tests.templates.chats import TIDE, TOOLS

@@ -1,0 +1,95 @@
+"""Quicker forms of Jinja's `namespace` and `loop`, for the code that `chat_inlining.py` writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from jinja2.runtime import LoopContext, Undefined
+from jinja2.sandbox import SecurityError
+from jinja2.utils import Namespace
+
+from .chat_filters import to_text
+from .chat_tagged_text import give_up
+
+PLAIN_LOOP_ATTRIBUTES = frozenset(
+    ("index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem")
+)
+
+
+class PlainNamespace(Namespace):
+    """`namespace()`, with its values in `__dict__`, where they are quick to reach."""
+
+    __getattribute__ = object.__getattribute__
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        self.__dict__.update(*args, **kwargs)
+        for name in self.__dict__:
+            _check_name(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        _check_name(name)
+        self.__dict__[name] = value
+
+    def __repr__(self) -> str:
+        give_up()  # Its texts lose their tags here.
+        return f"<Namespace {to_text(self.__dict__)}>"
+
+
+def _check_name(name: object) -> None:
+    if isinstance(name, str) and name.startswith("_"):
+        raise SecurityError(f"a namespace cannot hold the name {name!r}")
+
+
+class PlainLoop:
+    """`loop` over a list, for a template that reads only `PLAIN_LOOP_ATTRIBUTES`."""
+
+    __slots__ = ("_items", "index0", "length")
+
+    def __init__(self, items: list[Any]) -> None:
+        self._items = items
+        self.length = len(items)
+
+    def __iter__(self) -> Iterator[tuple[Any, PlainLoop]]:
+        for self.index0, item in enumerate(self._items):  # noqa: B020
+            yield item, self
+
+    @property
+    def index(self) -> int:
+        return self.index0 + 1
+
+    @property
+    def revindex(self) -> int:
+        return self.length - self.index0
+
+    @property
+    def revindex0(self) -> int:
+        return self.length - self.index0 - 1
+
+    @property
+    def first(self) -> bool:
+        return self.index0 == 0
+
+    @property
+    def last(self) -> bool:
+        return self.index0 == self.length - 1
+
+    @property
+    def previtem(self) -> Any:
+        if self.first:
+            return Undefined("there is no previous item")
+        return self._items[self.index0 - 1]
+
+    @property
+    def nextitem(self) -> Any:
+        if self.last:
+            return Undefined("there is no next item")
+        return self._items[self.index0 + 1]
+
+
+def open_plain_loop(items: Iterable[Any], undefined: type[Undefined]) -> PlainLoop | LoopContext:
+    if type(items) is list:
+        return PlainLoop(items)
+    if isinstance(items, Iterator):  # A loop's filter must run between its rounds.
+        return LoopContext(items, undefined)
+    return PlainLoop(list(items))
