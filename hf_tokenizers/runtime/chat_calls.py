@@ -158,7 +158,7 @@ def adapt_filters(stock: Mapping[str, Function]) -> dict[str, Function]:
 def _adapt_filter(name: str, function: Function) -> Function:
     if name in _PICKING:
         return function
-    run = _run_editing
+    run: Function = _run_editing
     if name in _WALKING:
         run = _run_walking
     elif name in _GROUPING:
@@ -313,8 +313,8 @@ def _dump_json(ensure_ascii: bool, sort_keys: bool, value: Any, indent: Any, bet
 # Tests
 
 
-def adapt_tests(stock: Mapping[str, Function]) -> dict[str, Function]:
-    tests = {
+def adapt_tests(stock: Mapping[str, Any]) -> dict[str, Any]:
+    tests: dict[str, Function] = {
         **stock,
         "in": contains,
         "odd": lambda value: modulo(value, 2) == 1,

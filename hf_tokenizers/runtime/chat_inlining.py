@@ -102,11 +102,20 @@ class InliningGenerator(CodeGenerator):
         if not isinstance(target, nodes.NSRef) or target.attr.startswith("_"):
             super().visit_Assign(node, frame)
             return
-        namespace = frame.symbols.ref(target.name)
-        self.writeline(f"if type({namespace}) is not PlainNamespace:", node)
-        self.write(' raise TemplateRuntimeError("cannot assign attribute on non-namespace object")')
-        self.writeline(f"{namespace}.__dict__[{target.attr!r}] = ")
+        self._require_namespace(target, frame)
+        self.writeline(f"{frame.symbols.ref(target.name)}.__dict__[{target.attr!r}] = ", node)
         self.visit(node.node, frame)
+
+    def visit_AssignBlock(self, node: nodes.AssignBlock, frame: Frame) -> None:
+        """Jinja lets a block set the key of any dict. Ours may be shared with other chats."""
+        for target in (node.target, *node.target.find_all(nodes.NSRef)):
+            if isinstance(target, nodes.NSRef):
+                self._require_namespace(target, frame)
+        super().visit_AssignBlock(node, frame)
+
+    def _require_namespace(self, target: nodes.NSRef, frame: Frame) -> None:
+        self.writeline(f"if type({frame.symbols.ref(target.name)}) is not PlainNamespace:", target)
+        self.write(' raise TemplateRuntimeError("cannot assign attribute on non-namespace object")')
 
     def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
         """`isinstance(value, str)`"""
@@ -229,7 +238,7 @@ class InliningGenerator(CodeGenerator):
         else:
             self.write(", str) else to_text(output))")
 
-    def visit_Pos(self, node: nodes.Pos, frame: Frame) -> None:
+    def visit_Pos(self, node: nodes.UnaryExpr, frame: Frame) -> None:
         if is_term(node):
             self.visit(node.node, frame)
         else:

@@ -67,7 +67,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     """The environment of one template."""
 
     code_generator_class = InliningGenerator
-    concat = staticmethod(concat_strings)  # type: ignore[assignment]
+    concat = staticmethod(concat_strings)
     spelling: Spelling
     writes_html = False  # Whether the template can make Jinja's `Markup`, as with `safe`.
 
@@ -103,7 +103,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             argument = find_key(obj, argument)
         return super().getitem(obj, argument)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("_loop_vars", None)  # Only functions that take the context use these.
         kwargs.pop("_block_vars", None)
         if type(function) is Macro:

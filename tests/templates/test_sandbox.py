@@ -1,6 +1,7 @@
 """A template reaches nothing that transformers' sandbox forbids, and nothing of our types."""
 
 import ast
+from copy import deepcopy
 
 import pytest
 
@@ -30,7 +31,7 @@ NAMES = sorted(
 
 def check(source, **options):
     ours = render_ours(source, TIDE, TOOLS, **options)
-    stock = render_stock(source, TIDE, TOOLS, **options)
+    stock = render_stock(source, deepcopy(TIDE), deepcopy(TOOLS), **options)
     assert agree(ours, stock), (ours, stock)
     return ours
 
@@ -65,7 +66,6 @@ def test_the_attributes_of_loop(name):
         *(f"{{{{ {ARGUMENTS}.update(a=1) }}}}", f"{{{{ {ARGUMENTS}.setdefault('a') }}}}"),
         *("{% set m = messages[0] %}{% set m.role = 1 %}", "{% set messages.a %}x{% endset %}"),
         "{% set m = messages[0] %}{% set m.role, b = 1, 2 %}",
-        "{% set m = messages[0] %}{% set m.role %}x{% endset %}{{ m.role }}",
         "{% for m in messages %}{% set loop.index0 = 5 %}{% endfor %}",
         "{% set text = messages[0].content %}{% set text.origin = none %}",
         # Namespaces
@@ -139,3 +139,9 @@ def test_a_name_that_python_would_read_as_another(name):
     check(f"{{% set ns = namespace() %}}{{% set ns.{name} = 1 %}}{{{{ ns.{name} }}}}")
     check(f"{{% for m in messages %}}{{{{ loop.{name} }}}}{{% endfor %}}")
     check(f"{{{{ dict({name}=1) }}}}{{{{ messages[0].{name}() }}}}")
+
+
+@pytest.mark.parametrize("target", ["tool.type", "tool.type, other"])
+def test_a_block_cannot_change_a_dict_although_it_can_in_transformers(target):
+    source = f"{{% set tool = tools[0] %}}{{% set {target} %}}xy{{% endset %}}"
+    assert "non-namespace" in str(render_ours(source, TIDE, TOOLS))
