@@ -121,7 +121,7 @@ class Tagger:
                 # A number or a null carries no tag, so its key must show that it was written.
                 tagged[self.tag_value(key, origin)] = tagged_item
             else:
-                tagged[self._tag_optional(key, origin)] = tagged_item
+                tagged[self._tag_optional(key, Origin(origin.message, origin.field))] = tagged_item
         return tagged
 
     def tag_tool(self, tool: dict[str, Any]) -> dict[str, Any]:

@@ -203,3 +203,15 @@ def test_renderers_written_by_hand_agree(real, name, config):
         theirs = renderer.render(json.loads(json.dumps(messages)), tools=tools)
         assert row["input_ids"] == theirs.token_ids
         assert [label != -100 for label in row["labels"]] == theirs.sampled_mask
+
+
+def test_no_part_of_a_plain_word_header_is_trained(tmp_path):
+    folder = shutil.copytree(fetch("llama2"), tmp_path / "llava")
+    turn = "{{ m.role | upper }}: {{ m.content }} "
+    prompt = "{{ 'ASSISTANT:' if add_generation_prompt }}"
+    template = "{% for m in messages %}" + turn + "{% endfor %}" + prompt
+    (folder / "chat_template.jinja").write_text(template, "utf-8")
+    messages = [user("Help?"), reply("Sure."), user("Thanks."), reply("Bye.")]
+    row, stock = load(folder).encode_chat(messages), Stock(folder)
+    assert row["input_ids"] == stock.encode(messages)
+    assert [text.strip() for text in list_trained(stock, row)] == ["Sure.", "Bye."]
