@@ -38,9 +38,12 @@ class Cache:
         self._tables[id(table)] = table
         return table
 
-    def add(self, table: dict[Key, Value], entries: dict[Key, Value], size: int) -> None:
-        if size > CACHE_BYTES // 4 or not self._lock.acquire(blocking=False):
-            return
+    def add(self, table: dict[Key, Value], entries: dict[Key, Value], size: int) -> bool:
+        """Add entries that take `size` bytes to a table. False if that is too much to keep."""
+        if size > CACHE_BYTES // 4:
+            return False
+        if not self._lock.acquire(blocking=False):
+            return True
         try:
             if self.size + size > CACHE_BYTES:
                 for reference in self._tables.valuerefs():
@@ -51,6 +54,7 @@ class Cache:
             self.size += size
         finally:
             self._lock.release()
+        return True
 
 
 class Table(dict[Key, Value]):
@@ -59,7 +63,7 @@ class Table(dict[Key, Value]):
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
 
-    def keep(self, key: Key, value: Value, characters: int, entries: int = 1) -> None:
+    def keep(self, key: Key, value: Value, characters: int, entries: int = 1) -> bool:
         """Remember a value that holds about so many characters and small objects."""
         size = CHARACTER_BYTES * characters + ENTRY_BYTES * entries
-        self.cache.add(self, {key: value}, size)
+        return self.cache.add(self, {key: value}, size)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from .chat_adapt import EncodeCodes
 from .chat_messages import TRAIN_ON, Conversation, Request, read_conversation
 from .chat_planner import Planner
 from .chat_profile import TemplateProfile
 from .chat_rows import Chat, Row, encode_rows
+from .chat_rules import EncodeCodes
 from .chat_truncation import check_max_length, fit
 from .plain_text import ChatError
 from .vocabulary import Vocabulary

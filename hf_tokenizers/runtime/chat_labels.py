@@ -16,12 +16,13 @@ from typing import NamedTuple
 from .chat_adapt import Adapted
 from .chat_cache import Table
 from .chat_layout import Layout, Span, lay_out, make_span
-from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, USUAL_KEYS, name_message
+from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, USUAL_KEYS, Conversation, name_message
 from .chat_profile import ReplyEnd
 from .chat_rendering import Renderer, Rendering, make_question
 from .chat_spelling import Token
 from .chat_tagged_text import ASIDES, Blend, join
 from .chat_template import REFUSED
+from .chat_values import dump_json
 from .plain_text import REASONING_KEYS, ChatError
 
 _NUMBER = re.compile(r"[0-9]+")
@@ -39,14 +40,14 @@ class KnownEdges(NamedTuple):
 class Labeller:
     """Finds the sampled spans of one chat."""
 
-    def __init__(self, renderer: Renderer, known: KnownEdges, settings: str) -> None:
+    def __init__(self, renderer: Renderer, known: KnownEdges) -> None:
         self._renderer = renderer
         self._messages = renderer.messages
         self._turns = renderer.profile.turns
         self._spelling = renderer.profile.template.spelling
         self._known_starts, self._known_ends = known
         # All that a generation prompt may depend on, besides the text just before the reply.
-        self._settings = f"{settings} {self._messages[0]['role']}"
+        self._settings = _describe_settings(renderer.conversation)
 
     def find_sampled(self, layout: Layout, unwritten: Collection[int]) -> list[Span]:
         """`unwritten` are the messages that the template leaves out."""
@@ -247,6 +248,14 @@ class Labeller:
         place = name_message(self._renderer.conversation.indices[at])
         error = ChatError(f"no labels can be given, since the template {problem}", "no labels")
         return error.at(place)
+
+
+def _describe_settings(conversation: Conversation) -> str:
+    tools, documents, options = conversation.tools, conversation.documents, conversation.options
+    # A template can tell an empty list from none.
+    given = (tools is None, tools in ("", "[]"), documents is None, not documents)
+    described = dump_json(options, "the template's options") if options else ""
+    return f"{given} {conversation.messages[0]['role']} {described}"
 
 
 def _list_neighbours(

@@ -34,7 +34,7 @@ def get_position(place: Place) -> int:
 class Packing:
     """A layout as `pieces` of packed ids. Each odd piece is filled by one tokenizer call."""
 
-    def __init__(self, layout: Layout, compiler: GapCompiler) -> None:
+    def __init__(self, layout: Layout, compiler: GapCompiler, has_codes: bool) -> None:
         self._layout = layout
         self._compiler = compiler
         self.vocabulary = compiler.vocabulary
@@ -51,19 +51,16 @@ class Packing:
         self.pieces[::2] = [ids[number] for number in self._breaks]
         self._befores: Sequence[str] = tails[:-1]  # For each slot, the text before it in its call,
         self._afters: Sequence[str] = heads[1:]  # and the text after it.
-        # The pieces that audio codes fill, each with its slot.
+        # The pieces that audio codes fill, each with its slot. A format writes them between cuts.
         self.codes: list[tuple[int, int]] = []
+        for slot, origin in enumerate(layout.origins if has_codes else ()):
+            if origin.field == "codes":
+                self.codes.append((2 * bisect_left(self._breaks, slot) + 1, slot))
 
     @cached_property
     def calls_with_tools(self) -> set[int]:
         slots = [at for at, origin in enumerate(self._layout.origins) if origin.field == "tools"]
         return {bisect_right(self._breaks, slot) - 1 for slot in slots}
-
-    def note_codes(self) -> None:
-        """Find the slots of audio codes. A format writes each between two cuts."""
-        for slot, origin in enumerate(self._layout.origins):
-            if origin.field == "codes":
-                self.codes.append((2 * bisect_left(self._breaks, slot) + 1, slot))
 
     def _join_calls(self, texts: Sequence[str]) -> list[str]:
         framed = list(map("".join, zip(self._befores, texts, self._afters)))  # noqa: B905

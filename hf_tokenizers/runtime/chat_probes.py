@@ -8,7 +8,6 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import product
-from os.path import commonprefix
 from typing import Any
 
 from .chat_probe_chats import (
@@ -75,7 +74,7 @@ def probe(
         content_forms=prober.content_forms,
         reply_roles=_find_reply_roles(prober),
         takes_developer=_takes_developer(prober),
-        tools=_probe_tools(prober, call_form, turns, takes_wrapped, takes_bare),
+        tools=_probe_tools(prober, call_form, takes_wrapped, takes_bare),
         reasoning=_probe_reasoning(prober, reasoning_form, reasoned, call_form, turns),
         turns=turns,
         written_tokens=frozenset(prober.find_tokens("\n".join(samples))) | turns.delimiters,
@@ -144,9 +143,7 @@ def _find_call_form(prober: Prober) -> CallForm | None:
     return with_empty_text if leaves_turn_open else form
 
 
-def _probe_tools(
-    prober: Prober, found: CallForm | None, turns: TurnProfile, wrapped: bool, bare: bool
-) -> ToolProfile:
+def _probe_tools(prober: Prober, found: CallForm | None, wrapped: bool, bare: bool) -> ToolProfile:
     form = found or CallForm()
     with_ids = replace(form, needs_ids=True)
     answered = prober.render_with_tools(prober.list_exchange(form))
@@ -160,32 +157,17 @@ def _probe_tools(
         reads_ids=names_ids or CALL_ID in answered_by_id,
         takes_short_ids=not found or _writes_call(prober, with_ids, CALL_ID[:4]),
         takes_long_ids=not found or _writes_call(prober, with_ids, CALL_ID * 3),
-        call_delimiters=_find_call_delimiters(prober, form, turns),
+        call_separator=_find_call_separator(prober, form),
         result_types=_find_result_types(prober, form),
         names_results=any(NAME in each.rpartition(VALUE)[2] for each in (answered, answered_by_id)),
     )
 
 
-def _find_call_delimiters(prober: Prober, form: CallForm, turns: TurnProfile) -> Delimiters:
-    """The tokens that start and finish a reply of one call, with the whitespace inside them."""
-    question, reply, _ = exchange = prober.list_exchange(form)
-    answered = prober.render_with_tools(exchange)
-    before = between(answered[: answered.rfind(VALUE)], FIRST, NAME)
-    header = prober.render_with_tools([question]).rpartition(FIRST)[2]
-    before = before[len(commonprefix([before, header])) :].rpartition(THINK_END)[2].lstrip()
-    after = prober.render_with_tools([question, reply], prompt=False).rpartition(VALUE)[2]
-    for delimiter in turns.delimiters.union(turns.stop_tokens):
-        after = after.partition(delimiter)[0]
-    opening = prober.finder.find_at(before, 0)
-    if opening is None or opening.name in turns.delimiters:
-        return Delimiters("", "")
-    inner = before[opening.end :]
-    opening_text = before[: len(before) - len(inner.lstrip())]
-    closings = list(prober.finder.find_all(after))
-    if not closings:
-        return Delimiters(opening_text, "")
-    start = len(after[: closings[-1].start].rstrip())
-    return Delimiters(opening_text, after[start : closings[-1].end])
+def _find_call_separator(prober: Prober, form: CallForm) -> str:
+    question, reply, result = prober.list_exchange(form)
+    rendered = prober.render_with_tools([question, reply | {"content": ANSWER}, result])
+    gap = between(rendered[: rendered.rfind(VALUE)], ANSWER, NAME)
+    return gap[: len(gap) - len(gap.lstrip())]
 
 
 def _find_result_types(prober: Prober, form: CallForm) -> tuple[type, ...]:
@@ -236,14 +218,36 @@ def _probe_reasoning(
 
     inline = prober.template.spelling.claim(f"{THINK}{THOUGHT}{THINK_END}{ANSWER}")
     keeps_inline = THOUGHT in prober.render_reply(**prober.say("assistant", inline))
+    delimiters = _find_reasoning_delimiters(prober, sample, turns) or _find_cut_pair(prober, turns)
     return ReasoningProfile(
         form=form,
         is_written=bool(form) or (keeps_inline and THINK_END in prober.template.strings),
-        delimiters=_find_reasoning_delimiters(prober, sample, turns),
+        delimiters=delimiters,
+        cuts_inline=delimiters is not None and _cuts_inline(prober, delimiters),
         covers_call_text=covers_call_text,
         excludes_call_text=covers_call_text and not with_both,
         ends=frozenset(prober.find_tokens(between(reasoned, THOUGHT, ANSWER))),
     )
+
+
+def _find_cut_pair(prober: Prober, turns: TurnProfile) -> Delimiters | None:
+    """Some templates write no reasoning, but cut it out of old replies."""
+    tokens = sorted(prober.finder.tokens.intersection(prober.template.strings) - turns.delimiters)
+    for closing in tokens:
+        others = [token for token in tokens if token != closing]
+        if _cuts_inline(prober, Delimiters("".join(others), closing)):
+            pairs = [Delimiters(opening, closing) for opening in others]
+            cutting = [pair for pair in pairs if _cuts_inline(prober, pair)]
+            if len(cutting) == 1:
+                return cutting[0]
+    return None
+
+
+def _cuts_inline(prober: Prober, delimiters: Delimiters) -> bool:
+    text = prober.template.spelling.claim(THOUGHT.join(delimiters) + ANSWER)
+    chat = [prober.say("user", FIRST), prober.say("assistant", text), prober.say("user", SECOND)]
+    rendered = prober.render(chat, True)
+    return ANSWER in rendered and THOUGHT not in rendered
 
 
 def _find_reasoning_delimiters(

@@ -45,7 +45,7 @@ class ToolProfile:
     reads_ids: bool
     takes_short_ids: bool  # Shorter than `CALL_ID_LENGTH`.
     takes_long_ids: bool
-    call_delimiters: Delimiters  # The tokens and whitespace around a call. They may be empty.
+    call_separator: str  # The whitespace between a reply's text and its call.
     result_types: tuple[type, ...]  # The types besides text in which it takes a result.
     names_results: bool  # A result bears its tool's name, which may be looked up by its id.
 
@@ -55,6 +55,7 @@ class ReasoningProfile:
     form: str | None  # The key under which it reads reasoning, "part", or None if it reads none.
     is_written: bool  # It writes a last reply's reasoning, from that key or from inside its text.
     delimiters: Delimiters | None  # What it writes around reasoning, unless that is a whole turn.
+    cuts_inline: bool  # It cuts what stands between those out of an old reply's text.
     covers_call_text: bool  # It takes the text beside a call for reasoning,
     excludes_call_text: bool  # and so refuses a call that has both.
     ends: frozenset[str]  # The tokens between a reply's reasoning and its answer.

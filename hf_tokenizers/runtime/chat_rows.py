@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -26,7 +27,13 @@ class Plan:
     profile: TemplateProfile
     layout: Layout
     packing: Packing
+    dates: dict[str, str]  # Each date format that the template read, with the date that it gave.
     edges: Sequence[Place] = ()  # Where training starts and stops, in turn.
+
+    def is_current(self, now: datetime | None) -> bool:
+        """Whether the template would read the same dates now."""
+        now = now or datetime.now()
+        return list(map(now.strftime, self.dates)) == list(self.dates.values())
 
 
 @dataclass(slots=True)

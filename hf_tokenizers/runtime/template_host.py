@@ -10,11 +10,11 @@ from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .chat_adapt import EncodeCodes
 from .chat_encoder import ChatEncoder
 from .chat_history import TurnFinder
 from .chat_probes import list_markup, probe
 from .chat_profile import TemplateProfile
+from .chat_rules import EncodeCodes
 from .chat_template import compile_template
 from .chat_values import dump_json
 from .plain_text import ESCAPE, check_text

@@ -24,8 +24,9 @@ def test_a_result_given_as_data_is_written_as_data_and_is_not_trained(load_templ
         chatml("{{ m.content | tojson if m.role == 'tool' else m.content }}")
     )
     messages = [*TIDE[:2], result(data), calling(call(hour=6)), result(data), reply("Done")]
-    row = ours.encode_chat(messages)
-    assert row["input_ids"] == stock.encode(messages)
+    for _ in range(4):  # A shape that keeps coming is handled in another way.
+        row = ours.encode_chat(messages)
+        assert row["input_ids"] == stock.encode(messages)
     first, second, last = list_trained(stock, row)
     assert first.startswith("<tool_call>") and second.endswith('{"hour": 6}}<|im_end|>')
     assert (second[:11], last) == ("<tool_call>", "Done<|im_end|>")

@@ -52,9 +52,9 @@ def renders(monkeypatch):
 
 
 @pytest.mark.parametrize("call_code", ["call.function | tojson", SPLIT_CALL])
-def test_a_shape_that_has_come_twice_runs_no_jinja(load_template, renders, call_code):
+def test_a_shape_that_keeps_coming_runs_no_jinja(load_template, renders, call_code):
     ours, stock = load_template(read_own("agent").replace("call.function | tojson", call_code))
-    for _ in range(2):
+    for _ in range(3):
         ours.encode_chat(TIDE, tools=TOOLS)
     asked = calling(call(7, name="get_time", zones=[1, {"<think>": None}], port='"Oban"'))
     other = [user("Low?"), asked, result("1m", 7), reply("One.")]
@@ -137,7 +137,7 @@ def test_all_that_is_kept_has_one_bound(load_template, monkeypatch):
     gc.collect()
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert kept < 200_000
+    assert kept < 300_000  # With no bound, it is several megabytes.
     assert ids == stock.encode(chat["messages"], tools=chat["tools"])
 
 

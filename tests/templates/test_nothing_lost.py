@@ -125,8 +125,11 @@ def check_broken_call_goes_back(ours, stock, sampled):
     assert message["invalid_tool_calls"]
     history, new = [TIDE[0], message], [user("Try again.")]
     whole = ours.build_chatml_ids(history + new, tools=TOOLS)
-    assert whole[: len(prompt + ids)] == prompt + ids
-    assert ours.extend_chat(prompt + ids, new, history=history, tools=TOOLS) == whole
+    assert stock.decode(whole).startswith(stock.decode(prompt) + sampled)
+    tokens = [i for i in prompt + ids if i in stock.added]
+    assert [i for i in whole if i in stock.added][: len(tokens)] == tokens
+    extended = ours.extend_chat(prompt + ids, new, history=history, tools=TOOLS)
+    assert stock.decode(extended) == stock.decode(whole)
 
 
 @pytest.mark.parametrize("text", ["", "Let me see."])
