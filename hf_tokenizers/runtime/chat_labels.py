@@ -285,8 +285,10 @@ def _list_neighbours(
 
 def _follow_tail(text: str, tail: str, has_calls: bool) -> int:
     """Where a reply ends that no token ends: with as much of the usual tail as is there."""
-    if has_calls and tail.strip() and tail in text:  # Numbers can follow a call's last text.
-        return text.rindex(tail) + len(tail)
+    # After a call's last text there may be numbers, and one with no arguments has a shorter tail.
+    for start in range(len(tail.rstrip()) if has_calls else 0):
+        if tail[start:] in text:
+            return text.rindex(tail[start:]) + len(tail) - start
     blank, found, _ = text.partition(tail or " ")
     skipped = len(blank) if found and tail and blank.isspace() else 0
     return skipped + len(commonprefix([text[skipped:], tail]))
