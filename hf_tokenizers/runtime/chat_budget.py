@@ -11,7 +11,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
-from .plain_text import ChatError
+from jinja2.utils import Namespace
+
+from .plain_text import MAX_CHARACTERS, ChatError
 
 TOO_COSTLY = "too costly"
 MAX_STEPS = 2_000_000_000
@@ -51,8 +53,11 @@ class Budget:
     def __init__(self, messages: int, characters: int) -> None:
         steps = 1_000_000 + 100 * characters + (5_000 + 300 * messages) * messages
         self.steps = min(steps, MAX_STEPS)
-        self.longest = 1_000_000 + 32 * characters + 1_000 * messages  # Any one value.
-        self.characters = self.longest * (32 + messages)  # All values together.
+        usual = 1_000_000 + 32 * characters + 1_000 * messages
+        # Some templates write the tools before each message that equals the last question.
+        repeated = min(messages * characters, MAX_CHARACTERS)
+        self.longest = usual + repeated  # Any one value.
+        self.characters = usual * (32 + messages)  # All values together.
 
     def spend_steps(self, steps: int) -> None:
         self.steps -= steps
@@ -94,6 +99,8 @@ class Budget:
                 inner += dict.values(value)
             elif isinstance(value, int):
                 characters += value.bit_length() // 3
+            elif isinstance(value, Namespace):
+                inner.append(vars(value))
             elif isinstance(value, Mapping):
                 inner += value.items()
             elif isinstance(value, Collection):

@@ -6,10 +6,12 @@ from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, V
 from contextlib import suppress
 from functools import lru_cache, partial
 from os.path import commonprefix
+from types import MappingProxyType, MethodType
 from typing import Any
 
 from jinja2 import TemplateRuntimeError
-from jinja2.runtime import Markup, Undefined
+from jinja2.runtime import LoopContext, Markup, Undefined
+from jinja2.utils import Cycler, Joiner, Namespace
 
 from .chat_budget import BUDGET, pay_for_result
 from .chat_spelling import PRIVATE, SPELLING, STAND_IN, has_private, unescape_private
@@ -25,6 +27,8 @@ from .chat_tagged_text import (
     tag,
 )
 from .json_writing import Dump, make_dump
+
+_OTHER_HOLDERS = (set, MappingProxyType, Cycler, Joiner, LoopContext)
 
 
 class TaggedHtml(Markup):
@@ -73,8 +77,10 @@ def _map_strings(value: Any, convert: Callable[[str], str]) -> Any:
         return convert(value)
     if isinstance(value, dict):
         return {_map_strings(k, convert): _map_strings(v, convert) for k, v in value.items()}
+    if isinstance(value, Namespace):
+        return type(value)(_map_strings(vars(value), convert))
     if not isinstance(value, (list, tuple, KeysView, ValuesView, ItemsView)):
-        return value
+        return _hide_texts(value)
     items = [_map_strings(item, convert) for item in value]
     if isinstance(value, list):
         return items
@@ -85,6 +91,18 @@ def _map_strings(value: Any, convert: Callable[[str], str]) -> Any:
     if isinstance(value, ValuesView):
         return dict(enumerate(items)).values()
     return dict(items).items()
+
+
+def _hide_texts(value: object) -> object:
+    """A text that came out of another object would have no tag, and could complete a token."""
+    if isinstance(value, _OTHER_HOLDERS):
+        raise TypeError(f"a {type(value).__name__} cannot be printed or formatted")
+    if not isinstance(value, MethodType):
+        return value
+    for plain_type in (str, dict):  # Their own methods do not print the value that they belong to.
+        if isinstance(value.__self__, plain_type):
+            return getattr(plain_type(), value.__name__)
+    return value
 
 
 def replace_texts(value: Any, convert: Callable[[TaggedText], str]) -> Any:
@@ -171,7 +189,7 @@ def follow(function: Callable[..., Any], *values: Any) -> Any:
     stand_ins = _StandIns()
     numbered = replace_texts(values, stand_ins.add)
     if not stand_ins.texts:
-        return function(*values)
+        return function(*numbered)
     untagged = replace_texts(values, plain)
     result = function(*untagged)
     if not isinstance(result, str):

@@ -119,7 +119,9 @@ class InliningGenerator(CodeGenerator):
 
     def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
         """`isinstance(value, str)`"""
-        if node.name in _TESTS and not _has_arguments(node):
+        is_constant = isinstance(node.node, (nodes.Literal, nodes.Neg, nodes.Pos))
+        # Python warns of `1 is None`.
+        if node.name in _TESTS and not (_has_arguments(node) or is_constant):
             before, after = _TESTS[node.name]
             self._write_around(before, node.node, frame, after)
         else:

@@ -9,9 +9,6 @@ from jinja2.runtime import LoopContext, Undefined
 from jinja2.sandbox import SecurityError
 from jinja2.utils import Namespace
 
-from .chat_filters import to_text
-from .chat_tagged_text import give_up
-
 PLAIN_LOOP_ATTRIBUTES = frozenset(
     ("index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem")
 )
@@ -32,8 +29,7 @@ class PlainNamespace(Namespace):
         self.__dict__[name] = value
 
     def __repr__(self) -> str:
-        give_up()  # Its texts lose their tags here.
-        return f"<Namespace {to_text(self.__dict__)}>"
+        return f"<Namespace {self.__dict__!r}>"
 
 
 def _check_name(name: object) -> None:

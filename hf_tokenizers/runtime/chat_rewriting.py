@@ -11,8 +11,9 @@ from .chat_budget import CHARACTERS_PER_STEP
 from .chat_inlining import as_term
 from .chat_spelling import UNCLAIMED, Spelling
 
-# What a template does with a string: writes it, looks for it in another, or keeps it for later.
-Use = Literal["written", "sought", "stored"]
+# What a template does with a string: writes it, looks for it in another, makes it part of what it
+# looks for, or keeps it for later.
+Use = Literal["written", "sought", "sought in part", "stored"]
 # The methods, filters and tests that look for their first argument.
 _SEARCHES = frozenset(
     (
@@ -41,11 +42,13 @@ class TokenClaimer:
 
     def _claim(self, literal: str, use: Use) -> str:
         claimed = self._spelling.claim(literal)
-        if use == "sought":  # It must match a text that merely looks like the start of a token.
+        if use in ("sought", "sought in part"):
             self.sought.add(claimed)
+        if use == "sought":  # Nothing will complete it.
             return claimed.replace(UNCLAIMED, "")
         # A lone "<" in a variable is more likely to be looked for than to be completed.
-        begun = self._spelling.claim_beginnings(claimed, 1 if use == "written" else 2)
+        shortest = 2 if use == "stored" else 1
+        begun = self._spelling.claim_beginnings(claimed, shortest)
         if begun != claimed:
             self.begins_tokens = True
         return begun.replace(UNCLAIMED, "")
@@ -56,7 +59,10 @@ def _find_use(child: nodes.Node, parent: nodes.Node, inherited: Use) -> Use:
         return "sought"
     if isinstance(parent, nodes.Output):
         return "written"
-    if isinstance(parent, (nodes.Add, nodes.Concat)) and inherited != "sought":
+    if inherited in ("sought", "sought in part"):
+        if isinstance(parent, (nodes.Add, nodes.Concat, nodes.Mod, nodes.Call, nodes.Filter)):
+            return "sought in part"
+    elif isinstance(parent, (nodes.Add, nodes.Concat)):
         return "written"
     return inherited
 

@@ -67,3 +67,9 @@ def test_a_long_agent_chat_is_within_the_budget():
         messages += [calling(call(number, port="Oban")), result("2m", number)]
     given = (read_own("agent"), [*messages, reply("Done.")], TOOLS * 50)
     assert render_ours(*given) == render_stock(*given)
+
+
+def test_the_tools_may_be_written_for_every_question():
+    source = "{% for m in messages if m == messages[-1] %}{{ tools | tojson }}{% endfor %}"
+    given = (source, [user("Go on.")] * 500, TOOLS * 50)
+    assert render_ours(*given) == render_stock(*given)
