@@ -295,6 +295,8 @@ def write_json(
 
 
 def _number_json(value: Any, stand_ins: _StandIns, sort_keys: bool, opens_data: bool) -> Any:
+    if type(value) is str:
+        return value
     number = partial(_number_json, stand_ins=stand_ins, sort_keys=sort_keys, opens_data=opens_data)
     if isinstance(value, TaggedData) and not opens_data:
         return stand_ins.add(value)

@@ -113,12 +113,15 @@ def _watch_method(name: str) -> Callable[..., Any]:
     return question if is_question else watched
 
 
-# Each method of `str` that a tagged text leaves as it is.
-for _name in dir(str):
-    is_public = not _name.startswith("_") and _name != "maketrans"
-    is_operator = _name in ("__contains__", "__lt__", "__le__", "__gt__", "__ge__")
-    if (is_public or is_operator) and _name not in vars(TaggedText):
-        setattr(WatchedText, _name, _watch_method(_name))
+def _watch_inherited_methods() -> None:
+    """Each method of `str` that a tagged text leaves as it is must report its use too."""
+    public = {name for name in dir(str) if not name.startswith("_")} - {"maketrans"}
+    operators = {"__contains__", "__lt__", "__le__", "__gt__", "__ge__"}
+    for name in (public | operators).difference(vars(TaggedText)):
+        setattr(WatchedText, name, _watch_method(name))
+
+
+_watch_inherited_methods()
 
 
 class WatchedData(TaggedData):

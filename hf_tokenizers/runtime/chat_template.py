@@ -33,6 +33,7 @@ from .chat_spelling import PRIVATE, SPELLING, UNCLAIMED, Spelling
 from .plain_text import ChatError
 
 MAX_TEMPLATE_CHARACTERS = 500_000
+MAX_TEMPLATE_NODES = 10_000  # Python takes far more than linear time to compile a long function.
 REFUSED = "refused by the template"
 _JINJAS_OWN_NAMES = frozenset(("loop", "caller", "varargs", "kwargs", "self", "super"))
 _HTML_FILTERS = frozenset(("safe", "e", "escape", "forceescape"))
@@ -62,6 +63,8 @@ class ChatTemplate:
             raise ValueError(f"the chat template does not compile{line}: {error}") from None
 
     def _read(self, tree: nodes.Template, global_names: Iterable[str]) -> None:
+        if sum(1 for _ in tree.find_all(nodes.Node)) > MAX_TEMPLATE_NODES:
+            raise TemplateError(f"it has over {MAX_TEMPLATE_NODES:,} expressions and statements")
         values = [node.value for node in tree.find_all(nodes.Const)]
         values += [node.data for node in tree.find_all(nodes.TemplateData)]
         self.strings = frozenset(value for value in values if isinstance(value, str))

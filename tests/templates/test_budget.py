@@ -73,3 +73,7 @@ def test_the_tools_may_be_written_for_every_question():
     source = "{% for m in messages if m == messages[-1] %}{{ tools | tojson }}{% endfor %}"
     given = (source, [user("Go on.")] * 500, TOOLS * 50)
     assert render_ours(*given) == render_stock(*given)
+
+
+def test_a_template_that_would_take_long_to_compile_is_refused():
+    assert "over 10,000 expressions" in str(render_ours("{{ a.b.c.d }}" * 6000, []))
