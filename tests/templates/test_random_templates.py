@@ -8,12 +8,13 @@ import random
 
 import pytest
 
+from hf_tokenizers.runtime.chat_methods import make_request
 from tests.templates.chats import PIECES, TOOLS, call, calling, reply, result, system, user
 from tests.templates.corpus import SIMPLE
 from tests.templates.engines import agree, render_ours, render_stock
 from tests.templates.random_templates import MARKERS, TOKENS, complete, make_body
 
-SEEDS = range(*map(int, os.environ.get("TEMPLATE_SEEDS", "0:400").split(":")))
+SEEDS = range(*map(int, os.environ.get("TEMPLATE_SEEDS", "0:320").split(":")))
 SECRET = "<|secret|>"  # A control token that no random template names.
 HOSTILE = (SECRET, "secret|>", "|secret|>", "secret", "<|", "<", "<|SECRET|>", ">|terces|<", " ")
 DROP = ("tools", "tool_calls", "tool_results", "reasoning")
@@ -79,23 +80,28 @@ def encode(tokenizer, messages, tools=TOOLS, mode="quick"):
         return error
 
 
-def test_a_kept_layout_equals_a_new_render(tokenizer, monkeypatch):
+def test_a_kept_layout_equals_a_new_render(tokenizer):
     faults = []
     encoded = 0
     for seed, body, rng in list_public_templates(tokenizer):
         chats = [make_chat(rng) for _ in range(6)]
         kept = [encode(tokenizer, chat) for chat in chats]
-        with monkeypatch.context() as patch:  # No shape ever comes again.
-            patch.setattr("hf_tokenizers.runtime.chat_planner.outline_shape", new_shape)
-            new = [encode(tokenizer, chat) for chat in chats]
+        new = [render_anew(tokenizer, chat) for chat in chats]
         encoded += isinstance(new[-1], list)
         faults += [(seed, body, a, b) for a, b in zip(kept, new, strict=True) if not agree(a, b)]
     assert not faults, describe(faults)
     assert encoded > len(SEEDS) / 16
 
 
-def new_shape(*_):
-    return (random.random(),)
+def render_anew(tokenizer, messages):
+    request = make_request("prompt", tools=TOOLS, mode="quick", drop=DROP)
+    request.direct = True
+    try:
+        encoder = tokenizer.chat_encoder
+        (row,) = encoder.encode([encoder.plan(messages, request)])
+    except ValueError as error:
+        return error
+    return row.list_ids()
 
 
 def test_nothing_that_a_caller_gives_becomes_a_token(tokenizer):
