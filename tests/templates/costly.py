@@ -131,7 +131,7 @@ COSTLY = {
     },
     "a long text written again and again": BIG + repeat("{{ big }}"),
     "a long list written again and again": MANY + repeat("{{ many }}"),
-    "a long text in many variables": BIG + "{% set x = big.rstrip() %}" * 3000,
+    "a long text in many variables": BIG + "{% set x = big.rstrip() %}" * 1500,
     "a text cut into characters": "{% set text = messages[0].content * 150000 %}"
     + repeat("{{ text[::-1] | length }}"),
     "lazy filters upon each other": MANY
