@@ -65,14 +65,17 @@ class Extender:
     def _prepare_history(self, messages: list[Message]) -> list[Message]:
         """The old texts are in the ids, so one that would get in the way can be changed."""
         prepared = [message.copy() for message in messages]
-        writes_calls = "tool_calls" in self._profile.template.keys
         for message in prepared:
-            if writes_calls and "tool_calls" in message and "content" in message:
+            if self._writes_calls() and "tool_calls" in message and "content" in message:
                 message["content"] = ""  # A template may move or refuse a text beside a call.
         last = prepared[-1]
         if "tool_calls" not in last and self._hides_its_end(last):
             last["content"] = _ANSWER
         return prepared
+
+    def _writes_calls(self) -> bool:
+        """If not, only its text shows where a reply with calls lies."""
+        return "tool_calls" in self._profile.template.keys
 
     def _hides_its_end(self, message: Message) -> bool:
         """Whether it has no text, or one whose last character may share a token with the next."""
@@ -105,7 +108,10 @@ class Extender:
         if results:
             names = self._name_results(results, name_calls)
             call_ids = [result.get("tool_call_id") for result in results]
-            return [question, _make_up_calls(names, call_ids)]
+            reply = _make_up_calls(names, call_ids)
+            if not self._writes_calls():
+                reply["content"] = _ANSWER
+            return [question, reply]
         role = self._turns.find_last_role(self._ids)
         if role == "assistant":
             return [question, {"role": "assistant", "content": _ANSWER}]
