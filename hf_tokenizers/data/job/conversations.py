@@ -42,7 +42,7 @@ class ConversationEncoder(RowEncoder, Generic[Result]):
             allowed_special=frozenset(options.allowed_special),
             now=datetime.fromisoformat(date),
         )
-        self.uses = TokenUses(counts)
+        self.uses = TokenUses(counts, self.encoder.vocabulary.cache)
         templates = (profile.template for profile in self.encoder.profiles.values())
         self._read_keys = set(Message.__annotations__) - {"name"}
         self._read_keys.update(options.drop, *(template.keys for template in templates))
