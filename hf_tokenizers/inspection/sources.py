@@ -1,7 +1,7 @@
 """Where each token of a chat comes from: a message's field, the tools, or the template.
 
-The layout has a slot for each free text. Markers in a text, numbers in a call and most of a tool can
-be part of the template's own text, so they are looked for in the tokens that no slot claims.
+The layout has a slot for each text, and the slot knows its field. A marker inside a text and a
+number in a call have no slot, so they are looked for in the tokens that no slot claims.
 """
 
 import json
@@ -9,7 +9,8 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, pairwise, takewhile
+from itertools import accumulate, takewhile
+from typing import NamedTuple
 
 from ..runtime.chat_encoder import ChatEncoder
 from ..runtime.chat_messages import NO_MESSAGE, Message
@@ -23,6 +24,7 @@ _SOURCES = {
     "system": "text",
     "content": "text",
     "reasoning": "reasoning",
+    "call_name": "call",
     "tool_calls": "call",
     "tool_results": "result",
     "documents": "documents",
@@ -32,123 +34,164 @@ _SOURCES = {
 _REST_OF_LINE = 32  # In tokens. Any more of a tool's line is the template's prose.
 
 
+class _Slot(NamedTuple):
+    field: str
+    text: str
+    message: int
+    tokens: range  # A token that is partly a slot's counts as the slot's.
+
+
 def list_tokens(encoded: Encoded, reader: SpanReader, encoder: ChatEncoder) -> list[Token]:
-    chat, (ids, labels, _) = encoded.chat, join_rows([encoded])
-    parts, messages = chat.list_parts(), chat.conversation.messages
-    owners, sources = [NO_MESSAGE] * len(ids), [TEMPLATE] * len(ids)
-    written: defaultdict[int, list[str]] = defaultdict(list)
+    """Each id of a row, with its source and its message."""
+    messages = encoded.chat.conversation.messages
+    ids = encoded.list_ids()
+    owners, slots = _locate_parts(encoded)
+    finder = _Finder([reader.spell(token_id) for token_id in ids], owners)
+
+    call_ids = {call.get("id") for each in messages for call in each.get("tool_calls", ())}
+    by_message: defaultdict[int, list[_Slot]] = defaultdict(list)
+    for slot in slots:
+        by_message[slot.message].append(slot)
+        if slot.field in _SOURCES:
+            finder.claim(slot.tokens, _SOURCES[slot.field])
+        elif slot.text in call_ids:
+            finder.claim(slot.tokens, "call id")
+    for at, message in enumerate(messages):
+        finder.mark_words(_list_unslotted(message, by_message[at]), "text", at)
+        if "tool_calls" in message:
+            finder.mark_calls(message, at, by_message[at])
+
+    tools = [slot for slot in slots if slot.field == "tools"]
+    if any(slot.text.startswith(("{", "[")) for slot in tools):  # They are written whole, as JSON.
+        places: Iterable[range] = [slot.tokens for slot in tools]
+    else:
+        places = locate_tools(encoded.chat, encoder)
+    for tokens in places:  # The row may have been cut among them.
+        finder.mark_lines(range(tokens.start, min(tokens.stop, len(ids))), "tools")
+
+    is_trained = join_rows([encoded]).labels != IGNORED
+    return list(map(Token, ids, is_trained.tolist(), finder.sources, owners))
+
+
+def _locate_parts(encoded: Encoded) -> tuple[list[int], list[_Slot]]:
+    """The message of each token, and the slots."""
+    chat = encoded.chat
+    parts = chat.list_parts()
     positions = [*(part.start for part in parts), len(chat.plan.layout.skeleton)]
     starts = encoded.locate(positions)
-    # A token that is partly a slot's counts as the slot's.
     ends = encoded.locate(positions[1:], rounds_up=True)
-    call_ids = {call.get("id") for each in messages for call in each.get("tool_calls", ())}
-    for at, (part, (start, end)) in enumerate(zip(parts, pairwise(starts), strict=True)):
-        owners[start:end] = [part.message] * (end - start)
-        if part.slot is None:
-            continue
-        text = str.__str__(chat.texts[part.slot])
-        source = (
-            "call id" if part.text == "setting" and text in call_ids else _SOURCES.get(part.text)
-        )
-        if source:
-            sources[start : ends[at]] = [source] * (ends[at] - start)
-        if part.text in ("system", "content", "reasoning"):
-            written[part.message].append(text)
-
-    finder = _Finder([reader.spell(token_id) for token_id in ids.tolist()], owners, sources)
-    for at, message in enumerate(messages):
-        finder.mark_all(_list_unslotted(message, written[at]), "text", {at})
-        finder.mark_calls(message, at)
-    for tokens in locate_tools(chat, encoder):  # The row may have been cut among them.
-        finder.mark_lines(range(tokens.start, min(tokens.stop, len(ids))), "tools")
-    return list(map(Token, ids.tolist(), (labels != IGNORED).tolist(), sources, owners))
+    owners = [NO_MESSAGE] * len(encoded)
+    slots = []
+    for at, part in enumerate(parts):
+        start, following = starts[at : at + 2]
+        owners[start:following] = [part.message] * (following - start)
+        if part.slot is not None:
+            text = str.__str__(chat.texts[part.slot])
+            slots.append(_Slot(part.text, text, part.message, range(start, ends[at])))
+    return owners, slots
 
 
-def _list_unslotted(message: Message, slots: list[str]) -> list[str]:
-    """What stays visible to the template in a message's text, such as a `</think>` in it."""
-    content = message.get("content", "")
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    pieces, rest = [], content if isinstance(content, str) and message["role"] != "tool" else ""
-    for slot in slots:
-        if slot and slot in rest:
-            before, _, rest = rest.partition(slot)
-            pieces.append(before)
-    return [word for piece in (*pieces, rest) for word in piece.split()] if slots else []
+def _list_unslotted(message: Message, slots: list[_Slot]) -> list[str]:
+    """The words of a message's text that the template sees as its own, such as a `</think>`."""
+    texts = [slot.text for slot in slots if slot.field in ("system", "content", "reasoning")]
+    if not texts:
+        return []
+    rest = message.get("content", "")
+    if isinstance(rest, list):
+        rest = "".join(part.get("text", "") for part in rest)
+    words = []
+    for text in texts:
+        if text and text in rest:
+            before, _, rest = rest.partition(text)
+            words += before.split()
+    return words + rest.split()
 
 
 class _Finder:
-    """Searches the text of the template's tokens, and gives those that it finds another source."""
+    """Holds the source of each token. Only `claim` changes one that is not the template's."""
 
-    def __init__(self, pieces: list[bytes], owners: list[int], sources: list[str]) -> None:
-        self._pieces, self._owners, self._sources = pieces, owners, sources
-        # A control token has no text, but it does keep apart the words on its two sides.
-        self._texts = [piece or b"\0" for piece in pieces]
-        self._starts = [0, *accumulate(map(len, self._texts))]
+    def __init__(self, pieces: list[bytes], owners: list[int]) -> None:
+        self.sources = [TEMPLATE] * len(pieces)
+        self._pieces = pieces
+        self._tokens_of: defaultdict[int, list[int]] = defaultdict(list)
+        for at, owner in enumerate(owners):
+            self._tokens_of[owner].append(at)
 
-    def mark_all(self, words: Iterable[str], source: str, owners: set[int]) -> None:
-        for found in self._find(words, owners):
-            self._mark(found, source)
+    def claim(self, tokens: range, source: str) -> None:
+        self.sources[tokens.start : tokens.stop] = [source] * len(tokens)
 
-    def mark_calls(self, message: Message, at: int) -> None:
-        functions = [call["function"] for call in message.get("tool_calls", ())]
-        mentions = list(self._find([function["name"] for function in functions], {at}))
+    def mark_words(self, words: Iterable[str], source: str, message: int, start: int = 0) -> None:
+        """Each place from token `start` on where one of the words stands whole in a message."""
+        spellings = {each for word in words if word for each in (word, json.dumps(word)[1:-1])}
+        if not spellings:
+            return
+        tokens = [at for at in self._tokens_of[message] if at >= start]
+        texts = [self._show_unclaimed(at) for at in tokens]
+        offsets = [0, *accumulate(map(len, texts))]
+        options = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+        for match in re.finditer(rf"(?<!\w)(?:{options})(?!\w)".encode(), b"".join(texts)):
+            first = bisect_right(offsets, match.start()) - 1
+            self._mark(tokens[first : bisect_left(offsets, match.end())], source)
+
+    def _show_unclaimed(self, at: int) -> bytes:
+        """A slot or a control token shows no text, but keeps apart the words on its two sides."""
+        if self.sources[at] == TEMPLATE and self._pieces[at]:
+            return self._pieces[at]
+        return b"\0"
+
+    def mark_calls(self, message: Message, at: int, slots: list[_Slot]) -> None:
+        """Find the arguments that have no slot, and number the calls if there are several."""
+        calls = message["tool_calls"]
+        names = [slot.tokens for slot in slots if slot.field == "call_name"]
+        if not names:
+            return
+        arguments = [call["function"]["arguments"] for call in calls]
+        self.mark_words(_spell_scalars(arguments), "call", at, start=names[0].stop)
+        if len(calls) == 1:
+            return
         # Some templates write each call's name twice.
-        names = mentions[:: max(len(mentions) // (len(functions) or 1), 1)]
-        words = [word for function in functions for word in _list_words(function["arguments"])]
-        for found in self._find(words, {at}) if names else ():
-            if found.start >= names[0].stop:
-                self._mark(found, "call")
-        for name in mentions:
-            self._mark(name, "call")
-        for number, name in enumerate(names, 1):
-            for position in range(name.start, len(self._sources)) if names[1:] else ():
-                if self._owners[position] == at and self._sources[position].startswith("call"):
-                    self._sources[position] = f"call {number}"
+        starts = [name.start for name in names[:: max(len(names) // len(calls), 1)]]
+        for position in self._tokens_of[at]:
+            number = bisect_right(starts, position)
+            if number and self.sources[position] in ("call", "call id"):
+                self.sources[position] = f"call {number}"
 
     def mark_lines(self, tokens: range, source: str) -> None:
         """These tokens, and the brackets and keys around them on their lines."""
         if not tokens:
             return
-        start, stop = tokens.start, tokens.stop
-        before = len(list(takewhile(self._continues_line, reversed(range(start)))))
-        start -= before if before <= _REST_OF_LINE else 0
-        after = len(list(takewhile(self._continues_line, range(stop, len(self._pieces)))))
+        start = tokens.start
+        before = self._count_rest_of_line(reversed(range(start)))
+        if before <= _REST_OF_LINE and b"\n" not in self._pieces[start]:
+            start -= before
+        stop = tokens.stop
+        after = self._count_rest_of_line(range(stop, len(self._pieces)))
         if after <= _REST_OF_LINE and not self._pieces[stop - 1].endswith(b"\n"):
             stop += after
-            stop += b"".join(self._pieces[stop : stop + 1]).find(b"\n") > 0  # As in `}\n`.
+            if stop < len(self._pieces) and self._pieces[stop].find(b"\n") > 0:  # As in `}\n`.
+                stop += 1
         self._mark(range(start, stop), source)
+
+    def _count_rest_of_line(self, positions: Iterable[int]) -> int:
+        return len(list(takewhile(self._continues_line, positions)))
 
     def _continues_line(self, at: int) -> bool:
         piece = self._pieces[at]
-        return self._sources[at] == TEMPLATE and piece != b"" and b"\n" not in piece
+        return self.sources[at] == TEMPLATE and piece != b"" and b"\n" not in piece
 
-    def _find(self, words: Iterable[str], owners: set[int]) -> Iterator[range]:
-        """The tokens of each place where one of the words stands whole."""
-        spellings = {s for word in words if word for s in (word, json.dumps(word)[1:-1])}
-        if not spellings:
-            return
-        text = b"".join(
-            piece if owner in owners and source == TEMPLATE else bytes(len(piece))
-            for piece, owner, source in zip(self._texts, self._owners, self._sources, strict=True)
-        )
-        options = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-        for match in re.finditer(rf"(?<!\w)(?:{options})(?!\w)".encode(), text):
-            first = bisect_right(self._starts, match.start()) - 1
-            yield range(first, bisect_left(self._starts, match.end()))
-
-    def _mark(self, tokens: range, source: str) -> None:
+    def _mark(self, tokens: Iterable[int], source: str) -> None:
         for at in tokens:
-            if self._sources[at] == TEMPLATE and self._pieces[at]:
-                self._sources[at] = source
+            if self.sources[at] == TEMPLATE and self._pieces[at]:
+                self.sources[at] = source
 
 
-def _list_words(value: object) -> Iterator[str]:
-    """The keys of a call's arguments, and the values that have no slot."""
+def _spell_scalars(value: object) -> Iterator[str]:
+    """Each number, boolean and null in JSON data, as JSON and as Python write it."""
     if isinstance(value, dict):
-        yield from value
         value = list(value.values())
     if isinstance(value, list):
-        yield from (word for item in value for word in _list_words(item))
+        for item in value:
+            yield from _spell_scalars(item)
     elif not isinstance(value, str):
-        yield from (json.dumps(value), str(value))
+        yield json.dumps(value)
+        yield str(value)

@@ -1,4 +1,7 @@
-"""Which tokens of a chat define its tools: those that change when it is given another tool."""
+"""Which tokens of a chat define its tools, where the template takes each tool apart.
+
+Only a tool's name has a slot then. The rest is what changes when the chat is given another tool.
+"""
 
 import json
 from collections.abc import Iterator
