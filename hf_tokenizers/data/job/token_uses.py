@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...runtime.chat_cache import Cache, Table
 from ...runtime.chat_layout import Span
-from ...runtime.chat_packing import Place
+from ...runtime.chat_packing import Place, get_position
 from ...runtime.chat_profile import TemplateProfile
 from ...runtime.chat_rows import Chat, Plan, Row
 from ...runtime.chat_spelling import SLOT, THINK_END
@@ -93,7 +93,7 @@ class _RunFinder:
             stretches += self._divide_reply(span)
         stretches.sort()
         uses = [use for _, _, use in stretches]
-        edges = {edge.position: edge for edge in self._plan.edges}
+        edges = {get_position(edge): edge for edge in self._plan.edges}
         place = self._plan.packing.place
         bounds = []
         for start, end, _ in stretches:
