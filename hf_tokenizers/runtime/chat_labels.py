@@ -16,17 +16,16 @@ from typing import NamedTuple
 from .chat_adapt import Adapted
 from .chat_cache import Table
 from .chat_layout import Layout, Span, lay_out, make_span
-from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, USUAL_KEYS, Conversation, name_message
+from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, Conversation, name_message
 from .chat_profile import ReplyEnd
 from .chat_rendering import Renderer, Rendering, make_question
 from .chat_spelling import Token
 from .chat_tagged_text import ASIDES, Blend, join
 from .chat_template import REFUSED
 from .chat_values import dump_json
-from .plain_text import REASONING_KEYS, ChatError
+from .plain_text import ChatError
 
 _NUMBER = re.compile(r"[0-9]+")
-_USUAL_KEYS = USUAL_KEYS.union(REASONING_KEYS)
 _MIXED = "writes another message's text inside this reply"
 
 
@@ -102,10 +101,8 @@ class Labeller:
         self, at: int, before: int, between: str, floor: int, has_text: bool, switches: Hashable
     ) -> int:
         """How much of `between`, which follows the text of message `before`, is still prompt."""
-        reply = self._messages[at]
         previous = self._messages[at - 1]["role"] if at else None
-        extras = None if _USUAL_KEYS.issuperset(reply) else repr(_list_extras(reply))
-        key = (between, floor, self._settings, switches, previous, at - before, has_text, extras)
+        key = (between, floor, self._settings, switches, previous, at - before, has_text)
         start = self._known_starts.get(key)
         if start is not None:
             return start
@@ -321,7 +318,3 @@ def _join_text(content: object) -> str:
     if isinstance(content, list):
         return join([part.get("text", "") for part in content])
     return content if isinstance(content, str) else ""
-
-
-def _list_extras(reply: Adapted) -> list[tuple[str, object]]:
-    return [(key, reply[key]) for key in sorted(reply.keys() - _USUAL_KEYS)]
