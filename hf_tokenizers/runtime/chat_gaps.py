@@ -95,7 +95,7 @@ class GapCompiler:
         ]
         encoded = self.vocabulary.encode_remembered(calls)
         ids = bytearray()
-        middle = []
+        middle: list[str] = []
         offsets = []
         for token, following, its_ids in zip(tokens, [*inner, ""], [*encoded, b""], strict=True):
             offsets.append(len(ids))

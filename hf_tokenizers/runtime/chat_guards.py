@@ -8,6 +8,7 @@ recorded calls `give_up`, and chats of that shape are then simply rendered.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ _TEXT_KEYS = ("content", "reasoning_content", "name", "tool_call_id")
 # A replay has no budget, so these limit its work for each value that the chat gives.
 _MAX_COPIES = 8
 _MAX_GUARDS = 64
+_GROUP_SIZE = 6
 _ALL = slice(None)  # The source of a function that takes all the values.
 _UNTAGGED = Origin(NO_MESSAGE, "setting")  # Until the adapter gives a text its real origin.
 
@@ -228,7 +230,7 @@ class Recorder:
             return None
         slots = [self._find_place(text) for text in texts]
         tools = self._tools_text if self._needs_same_tools else None
-        return Recording(self._steps, self._guards, slots, tools)
+        return Recording(self._steps, _group_guards(self._guards), slots, tools)
 
     def _find_place(self, text: str) -> int:
         if isinstance(text, WatchedText):
@@ -316,6 +318,27 @@ class Recorder:
         else:
             self._guards.append((lambda all_: question(*fill(all_)), _ALL, answer))
         return answer
+
+
+def _group_guards(guards: list[Guard]) -> list[Guard]:
+    """A question that is asked of many texts becomes one guard, which is quicker to check."""
+    by_question: defaultdict[object, list[Guard]] = defaultdict(list)
+    for guard in guards:
+        by_question[guard[0]].append(guard)
+    grouped = []
+    for alike in by_question.values():
+        if len(alike) < _GROUP_SIZE:
+            grouped += alike
+        else:
+            questions, sources, answers = zip(*alike, strict=True)
+            grouped.append((_ask_all(questions[0], itemgetter(*sources)), _ALL, list(answers)))
+    return grouped
+
+
+def _ask_all(
+    question: Callable[[Any], Any], pick: Callable[[Values], Any]
+) -> Callable[[Values], Any]:
+    return lambda values: list(map(question, pick(values)))
 
 
 def _is_search_for_token(question: Callable[..., Any], values: Sequence[Any]) -> bool:

@@ -15,6 +15,7 @@ from jinja2.runtime import Undefined
 
 from .chat_budget import SHORT_TEXT
 from .chat_plain_objects import PLAIN_LOOP_ATTRIBUTES
+from .chat_spelling import has_private
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 DICT_METHODS = frozenset(("get", "items", "keys", "values"))
@@ -172,6 +173,10 @@ class InliningGenerator(CodeGenerator):
                 f"({left.value!r} in {value} if isinstance({value} := ", right, frame, ""
             )
             self.write(f", dict) else contains({left.value!r}, {value})))")
+        elif isinstance(left, nodes.Const) and has_private(str(left.value)):
+            value = self.temporary_identifier()  # No ASCII text holds a claimed token.
+            self._write_around(f"(False if isinstance({value} := ", right, frame, ", str)")
+            self.write(f" and str.isascii({value}) else contains({left.value!r}, {value})))")
         else:
             self._write_around("contains(", left, frame, ", ")
             self._write_around("", right, frame, "))")

@@ -85,14 +85,17 @@ class Labeller:
         if not sought:
             return [None] * len(self._messages)
         states: list[Hashable] = []
-        first = latest = in_question = ()
+        in_first: tuple[str, ...] = ()
+        in_latest = in_first  # In the latest message that had any.
+        in_question = in_first
         for at, message in enumerate(self._messages):
-            states.append((first, latest, in_question))
+            states.append((in_first, in_latest, in_question))
             if message["role"] == "user" or message["role"] in SYSTEM_ROLES:
                 text = _join_text(message.get("content"))
                 in_question = tuple(each for each in sought if each in text)
-                latest = in_question or latest
-                first = first if at else in_question
+                in_latest = in_question or in_latest
+                if at == 0:
+                    in_first = in_question
         return states
 
     # Where a reply starts

@@ -72,7 +72,7 @@ class Planner:
         with recorder.watching():
             chat = self._render(watched, recorder.tools, request)
         recording = recorder.finish(chat.texts)
-        self._shapes.keep(shape, recording and KeptPlan(chat.plan, recording))
+        self._shapes.keep(shape, KeptPlan(chat.plan, recording) if recording else None)
         return replace(chat, conversation=conversation, texts=list(map(plain, chat.texts)))
 
     def _render(self, conversation: Conversation, tools: AdaptedTools, request: Request) -> Chat:

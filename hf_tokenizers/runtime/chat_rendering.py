@@ -12,7 +12,7 @@ from .chat_budget import TOO_COSTLY, Budget
 from .chat_messages import Conversation, Request, name_message
 from .chat_profile import TemplateProfile
 from .chat_sandbox import Surroundings
-from .chat_spelling import PRIVATE, Spelling
+from .chat_spelling import PRIVATE, Spelling, has_private
 from .chat_tagged_text import Origin, TaggedText, give_up, join, plain, tag
 from .plain_text import REASONING_KEYS, ChatError
 
@@ -22,7 +22,7 @@ CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG "
 
 @dataclass(slots=True)
 class Rendering:
-    """`gaps[0] + texts[0] + gaps[1] + ... + gaps[-1]` is the chat. Only gaps hold claimed tokens."""
+    """`gaps[0] + texts[0] + gaps[1] + ... + gaps[-1]` is the chat. Only gaps hold tokens."""
 
     gaps: list[str]
     texts: list[TaggedText]
@@ -56,17 +56,9 @@ def part_texts(pieces: Iterable[Any], spelling: Spelling) -> Rendering:
                 gap = ""
     gaps.append(gap)
     for text in filterfalse(str.isascii, texts):
-        if _has_private(text):
+        if has_private(text):
             return _move_tokens_to_gaps(Rendering(gaps, texts), spelling)
     return Rendering(gaps, texts)
-
-
-def _has_private(text: str) -> bool:
-    try:
-        str.encode(text)  # Far quicker than a search.
-    except UnicodeEncodeError:
-        return True
-    return False
 
 
 def _move_tokens_to_gaps(rendering: Rendering, spelling: Spelling) -> Rendering:

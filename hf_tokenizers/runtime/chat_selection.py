@@ -1,4 +1,4 @@
-"""Which of a chat is trained: what the model samples, less what `train_on` and weights leave out."""
+"""What is trained: what the model samples, less what `train_on` and weights leave out."""
 
 from __future__ import annotations
 

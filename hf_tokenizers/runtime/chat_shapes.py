@@ -80,7 +80,9 @@ class Shapes:
         if new is not None:
             plans = [*plans, new]
             characters += 4 * (len(new.plan.layout.skeleton) + len(new.recording.tools or ""))
-            entries += 4 + len(new.recording.steps) + len(new.recording.guards)
+            entries += (
+                4 + len(new.recording.steps) + len(new.recording.guards) + len(new.recording.slots)
+            )
         longer = KeptShape(kept.shape, plans, kept.recordings + 1)
         if not self._kept.keep(kept.shape, longer, characters, entries):  # It is too large.
             self._kept.keep(kept.shape, KeptShape(kept.shape, [], MAX_RECORDINGS), len(kept.shape))

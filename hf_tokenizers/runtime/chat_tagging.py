@@ -76,7 +76,7 @@ class Tagger:
         return join(pieces)
 
     def _tag_core(self, text: str, origin: Origin) -> list[str]:
-        """The whitespace beside a marker is left untagged, as a generation prompt may end with it."""
+        """Whitespace beside a marker is left untagged, as a generation prompt may end with it."""
         if not (core := text.strip()):
             return [text]
         self.required.append(origin)

@@ -1,4 +1,4 @@
-"""Training data that takes several rows: a chat whose history is rewritten, and preference pairs."""
+"""Training data of several rows: a chat whose history is rewritten, and preference pairs."""
 
 from __future__ import annotations
 
@@ -37,14 +37,15 @@ def spell(encoder: ChatEncoder, chat: Chat, end: int | None = None) -> str:
 
     @cache
     def spell_gap(gap: str) -> str:
-        pieces = []
+        pieces: list[str] = []
         position = 0
         for token in compiler.find_tokens(gap):
             pieces += (compiler.clean(gap[position : token.start]), _TOKEN)
             position = token.start
         return "".join([*pieces, compiler.clean(gap[position:])])
 
-    end = len(layout.skeleton) if end is None else end
+    if end is None:
+        end = len(layout.skeleton)
     count = bisect_left(layout.slots, end)
     gaps = layout.gaps[: count + 1]
     gaps[count] = gaps[count][: len(gaps[count]) - (layout.slots[count] - end)]
