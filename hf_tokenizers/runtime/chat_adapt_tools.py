@@ -117,7 +117,7 @@ def _shorten_id(call_id: str) -> str:
 
 
 def adapt_tools(text: str, profile: ToolProfile, tagger: Tagger, are_shared: bool) -> AdaptedTools:
-    """The tools that `text` lists in JSON. `tagger` is for them alone, since they outlive a chat."""
+    """The tools that `text` lists in JSON. They outlive a chat, so `tagger` is for them alone."""
     tools = [tagger.tag_tool(_choose_form(tool, profile)) for tool in read_tools(text)]
     if tools and not (profile.takes_wrapped or profile.takes_bare):
         # It writes their names at most. Nothing carries this origin, so they count as lost.

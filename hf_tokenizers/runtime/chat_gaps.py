@@ -6,6 +6,7 @@ The same few gaps make up nearly every chat, so each is compiled once.
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,6 +26,9 @@ _WHITESPACE = "".join(
 Spot = tuple[int, int, bytes]
 
 
+_NO_SPOTS: dict[tuple[int, bool], Spot] = {}
+
+
 class Gap(NamedTuple):
     """`head` and `tail` are encoded together with the slots beside them. A gap with no token or cut
     is all head."""
@@ -33,8 +37,8 @@ class Gap(NamedTuple):
     ids: bytes | None  # From its first token through its last.
     tail: str
     middle: str  # The text of `ids`, as `apply_chat_template` writes it.
-    tokens: list[Token]  # Cuts and the chat's edges too.
-    offsets: list[int]  # Where each token starts in `ids`, in bytes.
+    tokens: Sequence[Token]  # Cuts and the chat's edges too.
+    offsets: Sequence[int]  # Where each token starts in `ids`, in bytes.
     spots: dict[tuple[int, bool], Spot]  # Those asked for, by their distance from its end.
 
 
@@ -74,14 +78,14 @@ class GapCompiler:
         private character is kept at once."""
         first = None if text.isascii() else PRIVATE.search(text)
         if first is None:
-            gap = Gap(text.replace(ESCAPE, ""), None, "", "", [], [], {})
+            gap = _make_plain_gap(text.replace(ESCAPE, ""))
         elif first.start() > 0:
             (rest,) = self.compile_all([text[first.start() :]])
             gap = _put_before(text[: first.start()], rest)
         elif tokens := self.find_tokens(text):
             gap = self._compile_tokens(text, tokens)
         else:
-            gap = Gap(self.clean(text), None, "", "", [], [], {})
+            gap = _make_plain_gap(self.clean(text))
         if (first and first.start() == 0) or self.vocabulary.cache.has_seen(text):
             self._known.keep(text, gap, 3 * len(text), entries=2 + len(gap.tokens))
         return gap
@@ -141,6 +145,10 @@ class GapCompiler:
         if prefix:
             return 1, len(prefix), prefix
         return 0, len(gap.ids), b""
+
+
+def _make_plain_gap(text: str) -> Gap:
+    return Gap(text, None, "", "", (), (), _NO_SPOTS)
 
 
 def _put_before(text: str, gap: Gap) -> Gap:

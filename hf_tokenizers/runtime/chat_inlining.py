@@ -190,12 +190,14 @@ class InliningGenerator(CodeGenerator):
         return operator in ("eq", "ne") and self.environment.spelling.is_inert(node.value)
 
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
-        """`helper(arguments)`, or `method(arguments)` for a common method."""
+        """`helper(arguments)`, `macro(arguments)`, or `method(arguments)` for a common method."""
         callee = node.node
         if isinstance(callee, nodes.EnvironmentAttribute):  # No template's text compiles to this.
             self.write(callee.name)
         elif isinstance(callee, nodes.Getattr) and _is_common_call(node) and not forward_caller:
             self._write_method(callee, node.args, frame)
+        elif isinstance(callee, nodes.Name) and not (_has_keywords(node) or forward_caller):
+            self._write_macro(callee, frame)
         else:
             super().visit_Call(node, frame, forward_caller=forward_caller)
             return
@@ -203,6 +205,12 @@ class InliningGenerator(CodeGenerator):
         for argument in node.args:
             self._write_around("", argument, frame, ", ")
         self.write("caller)" if forward_caller else ")")
+
+    def _write_macro(self, name: nodes.Name, frame: Frame) -> None:
+        """`v if type(v := name) is Macro else environment.bind(context, v)`"""
+        value = self.temporary_identifier()
+        self._write_around(f"({value} if type({value} := ", name, frame, ") is Macro")
+        self.write(f" else environment.bind(context, {value}))")
 
     def _write_method(self, method: nodes.Getattr, args: list[nodes.Expr], frame: Frame) -> None:
         """`v.get if isinstance(v := x, dict) else environment.bind_method(context, v, "get")`"""

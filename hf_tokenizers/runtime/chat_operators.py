@@ -147,14 +147,14 @@ def contains(value: Any, seq: Any) -> bool:
         return value in seq
     if isinstance(seq, dict) and isinstance(value, str):
         return find_key(seq, value) in seq
-    if isinstance(seq, (str, Mapping, Set)):
-        budget.weigh(value)
-        return value in seq
     if isinstance(seq, (list, tuple, range)):
         budget.spend_steps(len(seq))
         is_word = type(value) is str and len(value) < CHARACTERS_PER_STEP
         if is_word and SPELLING.get().is_inert(value):
             return value in seq
+    elif isinstance(seq, (str, Mapping, Set)):
+        budget.weigh(value)
+        return value in seq
     return any(_is_equal(value, item) for item in seq)
 
 

@@ -129,11 +129,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return sum(compare("eq", item, args[0]) for item in owner)
         return pay_for_result(super().call(context, function, *args, **kwargs))
 
+    def bind(self, context: Context, function: Any) -> Callable[..., Any]:
+        """`function`, ready to be called through the sandbox."""
+        return partial(self.call, context, function)
+
     def bind_method(self, context: Context, owner: Any, name: str) -> Callable[..., Any]:
         """`owner.name`, ready to be called. `name` is a public method of `str` or of `dict`."""
         if isinstance(owner, str) and name not in DICT_METHODS:
             return partial(call_string_method, self, owner, name)
-        return partial(self.call, context, self.getattr(owner, name))
+        return self.bind(context, self.getattr(owner, name))
 
 
 @cache

@@ -1,7 +1,7 @@
 """Keeps the plans of shapes that come again, so that those run no Jinja.
 
-A chat's *shape* is all that its layout can depend on besides its texts: its roles and keys, how many
-calls and tools it has, its options, and what was asked for.
+A chat's *shape* is all that its layout can depend on besides its texts: its roles and keys, how
+many calls and tools it has, its options, and what was asked for.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class KeptShape:
     recordings: int = 0
 
     def may_record(self, now: datetime | None) -> bool:
-        if self.plans and not self.plans[-1].plan.is_current(now):
+        if self.plans and not self.plans[-1].plan.is_current(now):  # Start again on a new day.
             self.plans = []
             self.recordings = 0
         return self.recordings < MAX_RECORDINGS
