@@ -233,11 +233,12 @@ class Extender:
     def _follow_text(self, continuation: Continuation) -> list[int]:
         """A turn may end with plain text, which a model is free to cut into other ids."""
         tail = self._get_reply_tail().encode()
-        if tail and continuation.follows_reply:
-            if self._turns.spell(self._ids[-len(tail) :]).endswith(tail):
-                rest = self._remove_prefix(continuation.ids, tail)
-                if rest is not None:
-                    return rest
+        if not (tail and continuation.follows_reply):
+            return continuation.ids
+        if self._turns.spell(self._ids[-len(tail) :]).endswith(tail):
+            rest = self._remove_prefix(continuation.ids, tail)
+            if rest is not None:
+                return rest
         return continuation.ids
 
     def _follow_stop(self, continuation: Continuation, stop: int) -> list[int]:

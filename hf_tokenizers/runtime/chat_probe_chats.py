@@ -32,7 +32,7 @@ TOOL = {"type": "function", "function": SCHEMA}
 
 
 class Prober:
-    """Renders probes on one template. `content_forms` and `tools` are filled in as they are learnt."""
+    """Renders probes on one template. `content_forms` and `tools` are set as they are learnt."""
 
     def __init__(
         self, template: ChatTemplate, special_tokens: Mapping[str, Any], tokens: Collection[str]

@@ -65,6 +65,17 @@ def writes_a_separator_once(difference):
     return difference.old[:size] == difference.new[:size] and old == f"\n\n{new}"
 
 
+def ends_a_reply_once(difference):
+    """The template writes no calls, and the release closed a reply that had one a second time."""
+    if difference.call.method != "extend_chat" or difference.chat.shape != "text beside a call":
+        return False
+    if is_refusal(difference.new):
+        return False
+    ids = difference.call.arguments[0]
+    end = len(ids) + len(difference.old) - len(difference.new)
+    return difference.old[end - 1] == ids[-1] and difference.new == ids + difference.old[end:]
+
+
 def asks_for_history(difference):
     """The turns are numbered, so the release was right only by chance, after the first reply."""
     is_asked = getattr(difference.new, "cause", None) == "needs history"
@@ -85,6 +96,7 @@ _RULES = {
         gives_moved_system_text_its_message,
         asks_for_history_after_a_blank_line,
     ],
+    ("cohere2", "llama3"): [ends_a_reply_once],
     ("transcript",): [writes_a_separator_once, asks_for_history],
 }
 

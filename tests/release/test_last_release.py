@@ -55,9 +55,9 @@ def compare(name, old, new, totals, share=1):
             expected = call.run(old)
             found = call.run(new)
             verdict = judge(expected, found)
-            if verdict == "different":
-                if is_mended(name, Difference(chat, call, expected, found, old.decode)):
-                    verdict = "mended"
+            difference = Difference(chat, call, expected, found, old.decode)
+            if verdict == "different" and is_mended(name, difference):
+                verdict = "mended"
             counts[verdict] += 1
             if verdict == "different":
                 account = describe(chat, call, expected, found, old.decode)

@@ -37,7 +37,8 @@ def write_turns(result_text):
     return (
         "{% set ns = namespace(calls=0, results=0) %}{{ tools | tojson if tools }}"
         "{% for m in messages %}{{ '<|' + m.role + '|>' }}"
-        f"{{% if m.role == 'tool' %}}{result_text}{{% set ns.results = ns.results + 1 %}}{{% endif %}}"
+        f"{{% if m.role == 'tool' %}}{result_text}"
+        f"{{% set ns.results = ns.results + 1 %}}{{% endif %}}"
         f"{{{{ m.content }}}}{CALLS}{{% set ns.calls = ns.calls + (1 if m.tool_calls else 0) %}}"
         f"<|end|>{{% endfor %}}{PROMPT}"
     )
