@@ -8,13 +8,13 @@ from typing import Any
 
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase
-from transformers.utils.chat_template_utils import render_jinja_template
 
 from ..runtime.chat_probes import list_markup
 from ..runtime.chat_probes import probe as probe_template
 from ..runtime.chat_template import ChatTemplate, compile_template
 from .ordinary_chats import CALL, DOCUMENT, ORDINARY_CHATS, ORDINARY_PROMPTS, RESULT, TOOL, chat
 from .source_vocabulary import SPECIAL_NAMES, open_backend, read_settings
+from .stock_budget import raise_if_too_costly, render_stock_template
 from .tokenizer_files import (
     CONFIG,
     TOKENIZER_JSON,
@@ -56,7 +56,7 @@ def find_template_difference(
         name = "tool_use" if "tools" in probe.options and "tool_use" in named else "default"
         template = named.get(name) or next(iter(named.values()))
         options = {**{k: v for k, v in tokens.items() if k in SPECIAL_NAMES}, **probe.options}
-        return render_jinja_template([probe.messages], chat_template=template, **options)[0][0]
+        return render_stock_template(template, probe.messages, **options)
 
     for probe in _list_probes(list(named.values())):
         try:
@@ -67,6 +67,7 @@ def find_template_difference(
             prompting = replace(probe, options=probe.options | {"add_generation_prompt": True})
             probe = prompting if text == render(prompting) else probe
         except Exception as error:  # A template can raise anything.
+            raise_if_too_costly(error)
             if probe.is_ordinary:
                 return f"the old template fails on {probe.what} ({error})"
             continue
@@ -98,7 +99,8 @@ def _compile(
 def _compare(tokenizer: PreTrainedTokenizerBase, probe: _Probe, theirs: list[int]) -> str | None:
     try:
         ours = tokenizer.apply_chat_template(probe.messages, return_dict=False, **probe.options)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        raise_if_too_costly(error)
         if not (probe.without or probe.is_ordinary):
             return None  # A refusal is safe, and such a chat is nothing that the model can do.
         return "the old template has a way to write it, and the new one has none"

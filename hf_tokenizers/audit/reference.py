@@ -6,6 +6,7 @@ from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..assembly.stock_budget import raise_if_too_costly
 from ..loading import load
 from ..runtime.vocabulary import IGNORED
 from .chats import Chat, Json
@@ -34,7 +35,8 @@ class Reference:
         """The chat as a training row, if it can be one."""
         try:
             row = self.tokenizer.encode_chat(chat.to_dict(), train_on=train_on, drop=drop)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError) as error:
+            raise_if_too_costly(error)
             return None
         trained = [label != IGNORED for label in row["labels"]]
         return Labelled(row["input_ids"], trained)

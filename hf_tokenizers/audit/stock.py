@@ -11,6 +11,7 @@ from typing import Any
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from ..assembly.sources import find_source
+from ..assembly.stock_budget import apply_stock_template, raise_if_too_costly
 from ..assembly.tokenizer_files import CONFIG, TOKENIZER_JSON, read_json
 from ..terminal import count
 from .chats import Chat
@@ -47,6 +48,7 @@ class StockRepo:
         try:
             return Reference(self._folder)
         except ValueError as error:
+            raise_if_too_costly(error)
             self.reference_problem = str(error)
             return None
 
@@ -93,6 +95,7 @@ class StockRepo:
                 rendering = Rendering(self._apply(chat, tokenize=False, chat_template=template))
                 rendering.text.encode()  # No tokenizer takes a lone surrogate.
             except Exception as error:  # A template can raise anything.
+                raise_if_too_costly(error)
                 rendering = Rendering(error=f"{type(error).__name__}: {error}")
             self._renderings[key] = rendering
         return self._renderings[key]
@@ -160,7 +163,7 @@ class StockRepo:
     def _apply(self, chat: Chat, **settings: object) -> Any:
         given = {"tools": chat.tools, "documents": chat.documents, **settings}
         options = {"add_generation_prompt": chat.is_prompt} | chat.options | given
-        return self.tokenizer.apply_chat_template(chat.messages, **options)
+        return apply_stock_template(self.tokenizer, chat.messages, **options)
 
 
 def _load(

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..assembly.families import ADOPTED, get_family
 from ..assembly.sources import find_source
+from ..assembly.stock_budget import raise_if_too_costly, require_affordable
 from ..assembly.tokenizer_files import (
     CONFIG,
     LEGACY_FILES,
@@ -33,6 +34,8 @@ from .repo_files import REFERENCES, list_code, list_foreign_code, list_tokenizer
 from .samples import Case, chat, list_awkward_cases, list_template_cases
 
 RANDOM_CASES = 200
+# The checker runs from a copy under another name, along with what limits a stock template's cost.
+_CHECKER_FILES = ("publishing/checker/*.py", "assembly/stock_budget.py", "runtime/*.py")
 _UNTRACED_BUILDER = "chat_segments.py"  # Only the code of 0.1.0 has it, which reads no template.
 
 
@@ -85,8 +88,9 @@ def verify_repo(
                 f"{repo} holds code that is not the installed package's ({', '.join(foreign)}); "
                 "build it again, or read that code and pass --trust-remote-code"
             )
-        job = _describe_job(folder, random_cases) | {"folder": str(copy)}
+        job: dict[str, Any] = _describe_job(folder, random_cases) | {"folder": str(copy)}
         job["user_cases"], set_aside = _read_cases(chats, job["reply_role"], read_options)
+        _try_templates(copy, job["cases"] + job["user_cases"])
         result = _run_checker(job, Path(scratch), python)
     checks = [CheckResult(**check) for check in result["checks"]]
     conversations = len(job["cases"]) + len(job["user_cases"])
@@ -165,6 +169,19 @@ def _read_cases(
     return cases, len(set_aside)
 
 
+def _try_templates(folder: Path, cases: list[Case]) -> None:
+    """The code of an older repo sets no limit on its template, so that is tried here first."""
+    for template in list_foreign_templates(folder).values():
+        for case in cases:
+            try:
+                require_affordable(
+                    template, case["messages"], {"add_generation_prompt": True, **case}
+                )
+            except Exception as error:
+                raise_if_too_costly(error)
+                break  # It does not compile, which the checks report.
+
+
 def _run_checker(job: dict[str, Any], scratch: Path, python: str) -> dict[str, Any]:
     job_file, result_file = scratch / "job.json", scratch / "result.json"
     job_file.write_text(json.dumps(job, default=lambda array: array.tolist()))
@@ -175,8 +192,13 @@ def _run_checker(job: dict[str, Any], scratch: Path, python: str) -> dict[str, A
         "HF_MODULES_CACHE": str(scratch / "modules"),
         "HF_TOKENIZERS_ENGINE": "reference",
     }
-    shutil.copytree(Path(__file__).with_name("checker"), scratch / "checker")
-    command: list[str | Path] = [python, "-m", "checker", job_file, result_file]
+    for name in _CHECKER_FILES:
+        for file in Path(__file__).parents[1].glob(name):
+            target = scratch / "checking" / Path(name).with_name(file.name)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
+    module = "checking.publishing.checker"
+    command: list[str | Path] = [python, "-m", module, job_file, result_file]
     environment.pop("PYTHONSAFEPATH", None)  # It would hide that copy.
     process = subprocess.run(
         command, cwd=scratch, env=environment, stdin=subprocess.DEVNULL, capture_output=True

@@ -7,6 +7,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ...runtime.reply_format import Json, Message
 from ...runtime.reply_text import ReplyText, ReplyTokens, unmark
+from ..stock_budget import raise_if_too_costly
 from .grammar import CALL_ID, KEY, NAME
 
 Tools = list[Json] | None
@@ -138,7 +139,8 @@ class ProbeWriter:
             ids = self.tokenizer.build_chatml_ids(
                 messages, is_prompt, tools=tools, drop=["tools"], **options
             )
-        except ValueError:
+        except ValueError as error:
+            raise_if_too_costly(error)
             return None
         _, found, text = ReplyText(self._tokens).decode(ids).rpartition(after)
         if found:

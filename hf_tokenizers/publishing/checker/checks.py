@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ...runtime.chat_budget import TOO_COSTLY
 from .cases import DECLINED, REFUSED, Case, Check, Outcome, describe_difference, fails
 
 
@@ -24,6 +25,30 @@ def load(folder: str, trusted: bool = True) -> Any:
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+
+
+def apply_chat_template(tokenizer: Any, messages: list[Any], **options: Any) -> Any:
+    """The repo's own class has a budget for its template, and a stock one must be given it."""
+    # It imports transformers, which must wait until PyTorch is hidden.
+    from ...assembly.stock_budget import apply_stock_template
+
+    try:
+        if type(tokenizer).__module__.startswith("transformers."):
+            return apply_stock_template(tokenizer, messages, **options)
+        return tokenizer.apply_chat_template(messages, **options)
+    except ValueError as error:
+        stop_if_too_costly(error)
+        raise
+
+
+def is_too_costly(error: Exception) -> bool:
+    return getattr(error, "cause", None) == TOO_COSTLY  # The repo's errors are of its own class.
+
+
+def stop_if_too_costly(error: Exception) -> None:
+    """Taken as a refusal, it would come again in every check, each time after a whole budget."""
+    if is_too_costly(error):
+        raise SystemExit(str(error))
 
 
 def encode_by_steps(tokenizer: Any, case: Case, direct: bool = False) -> Outcome:
@@ -41,7 +66,9 @@ def encode_by_steps(tokenizer: Any, case: Case, direct: bool = False) -> Outcome
         request.direct = direct
         request.now = datetime.fromisoformat(case["date"]) if "date" in case else None
         (row,) = encoder.encode([encoder.plan(case["messages"], request)])
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        if is_too_costly(error):
+            raise
         return REFUSED
     mask = [sum(edge <= at for edge in row.trained) % 2 for at in range(len(row))]
     return row.list_ids(), mask if ending == "closed" else None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from .cases import DECLINED, REFUSED, Case, Check, Outcome, describe_difference
-from .checks import Checks, NotApplicable, load, read_config
+from .checks import Checks, NotApplicable, apply_chat_template, load, read_config
 
 
 def build(tokenizer: Any, case: Case) -> Outcome:
@@ -29,8 +29,8 @@ def apply_template(tokenizer: Any, case: Case) -> Outcome:
     options = {"add_generation_prompt": True, **case}
     messages, masked = options.pop("messages"), not case.get("continue_final_message")
     try:
-        result = tokenizer.apply_chat_template(
-            messages, return_dict=True, return_assistant_tokens_mask=masked, **options
+        result = apply_chat_template(
+            tokenizer, messages, return_dict=True, return_assistant_tokens_mask=masked, **options
         )
     except Exception as error:  # Jinja and each version of transformers refuse in their own ways.
         is_stock = type(tokenizer).__module__.startswith("transformers.")

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from .cases import REFUSED, Case, Check, Outcome, describe_difference
-from .checks import Checks, load
+from .checks import Checks, apply_chat_template, load, stop_if_too_costly
 
 Message = dict[str, Any]
 INLINE_REASONING = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.DOTALL)
@@ -37,7 +37,8 @@ class TemplateChecks(Checks):
     def build_with(self, tokenizer: Any, case: Case) -> Outcome:
         try:
             return tokenizer.build_chatml_ids(**case), None
-        except (TypeError, ValueError):
+        except (TypeError, ValueError) as error:
+            stop_if_too_costly(error)
             return REFUSED
 
     def make_harmless(self, case: Case) -> Case:
@@ -118,7 +119,8 @@ class TemplateChecks(Checks):
             }
             try:
                 single = self.tokenizer.encode_chat(case["messages"], **options)
-            except (TypeError, ValueError):
+            except (TypeError, ValueError) as error:
+                stop_if_too_costly(error)
                 return None
             batch = self.tokenizer.encode_chat([case["messages"]] * 2, **options)
             self.remarks["labelled {:,} conversations"] += 1
@@ -131,7 +133,7 @@ class TemplateChecks(Checks):
 
 def apply(tokenizer: Any, case: Case, **settings: Any) -> Any:
     options = {"add_generation_prompt": True, "return_dict": False, **case, **settings}
-    return tokenizer.apply_chat_template(options.pop("messages"), **options)
+    return apply_chat_template(tokenizer, options.pop("messages"), **options)
 
 
 def encode_each_form(stock: Any, case: Case) -> Iterator[tuple[Case, list[int]]]:
