@@ -52,7 +52,7 @@ def test_an_adopted_repo_verifies_on_the_users_chats(vendor, tmp_path):
 )
 def test_verification_finds_code_that_gives_other_ids(vendor, tmp_path, check, condition):
     out = build(vendor, tmp_path / "out").folder
-    with (out / "chat_packing.py").open("a", encoding="utf-8") as code:
+    with (out / "chat_rows.py").open("a", encoding="utf-8") as code:
         code.write(
             "\ndef list_ids(self):\n    chat, ids = self.chat, unpack(self.packed)\n"
             f"    return ids + ids[:1] * ({condition})\nRow.list_ids = list_ids\n"
