@@ -51,12 +51,15 @@ class Shapes:
     def __init__(self, profile: TemplateProfile, cache: Cache) -> None:
         self._profile = profile
         self._cache = cache
+        self._depends_on_tools = False  # Whether a plan has been seen to hold for its tools alone.
         self._kept: Table[Shape, KeptShape] = cache.make_table()
 
     def find(
         self, conversation: Conversation, request: Request, tools: AdaptedTools
     ) -> KeptShape | None:
         """None the first time. Most long chats never come again, so they must not pay for more."""
+        if self._depends_on_tools and tools.tools and not tools.are_shared:
+            return None
         shape = _outline(conversation, request, tools)
         if kept := self._kept.get(shape):
             return kept
@@ -79,6 +82,7 @@ class Shapes:
         entries = 1
         if new is not None:
             plans = [*plans, new]
+            self._depends_on_tools |= new.recording.tools is not None
             characters += 4 * (len(new.plan.layout.skeleton) + len(new.recording.tools or ""))
             entries += (
                 4 + len(new.recording.steps) + len(new.recording.guards) + len(new.recording.slots)
