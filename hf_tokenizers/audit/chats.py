@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from ..runtime.chat_messages import REASONING_KEYS
+from ..runtime.plain_text import REASONING_KEYS
 
 Json = dict[str, Any]
 FieldKind = Literal[

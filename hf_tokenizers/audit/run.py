@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..data.reading import Row, read_rows
-from ..runtime.chat_messages import Request, read_conversation, read_tools
+from ..runtime.chat_conversation import Request
+from ..runtime.chat_messages import read_conversation, read_tools
 from . import ambiguity, files, forgery, history, losses, masks
 from .chats import Chat
 from .comparison import compare

@@ -8,7 +8,8 @@ from itertools import groupby
 from ..data.job.chats import ChatRowEncoder
 from ..data.job.preferences import PairEncoder
 from ..data.reading import Row
-from ..runtime.chat_messages import NO_MESSAGE, read_conversation
+from ..runtime.chat_conversation import NO_MESSAGE
+from ..runtime.chat_messages import read_conversation
 from ..runtime.chat_rows import Row as Encoded
 from ..runtime.chat_training_rows import fit_replies, split_replies
 from ..terminal import count

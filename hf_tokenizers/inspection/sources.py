@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
+from ..runtime.chat_conversation import NO_MESSAGE, Message
 from ..runtime.chat_encoder import ChatEncoder
-from ..runtime.chat_messages import NO_MESSAGE, Message
 from ..runtime.chat_rows import Row as Encoded
 from ..runtime.chat_rows import join_rows
 from ..runtime.vocabulary import IGNORED

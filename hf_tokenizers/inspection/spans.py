@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-from ..runtime.chat_messages import NO_MESSAGE
+from ..runtime.chat_conversation import NO_MESSAGE
 from ..terminal import as_text, count
 
 Kind = Literal["text", "control", "marker", "audio"]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .chat_adapt_tools import CallAdapter
-from .chat_messages import (
+from .chat_conversation import (
     NO_MESSAGE,
     USUAL_KEYS,
     Conversation,
@@ -15,9 +15,9 @@ from .chat_messages import (
     Message,
     Request,
     name_message,
-    read_documents,
-    refuse_unread_key,
 )
+from .chat_message_forms import refuse_unread_key
+from .chat_messages import read_documents
 from .chat_probe_chats import claim_special_tokens
 from .chat_probes import writes_media
 from .chat_profile import TemplateProfile

@@ -6,8 +6,9 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any, NamedTuple
 
+from .chat_conversation import NO_MESSAGE, Message, ToolCall
 from .chat_filters import write_json
-from .chat_messages import NO_MESSAGE, Message, ToolCall, read_tools
+from .chat_messages import read_tools
 from .chat_profile import CALL_ID_LENGTH, ToolProfile
 from .chat_tagged_text import Origin, TaggedData, TaggedText, ask, plain
 from .chat_tagging import AdaptedTools, Tagger

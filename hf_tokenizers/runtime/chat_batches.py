@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
-from .chat_messages import NO_MESSAGE
+from .chat_conversation import NO_MESSAGE
 from .chat_rows import Row, join_rows
 from .chat_values import as_list
 from .vocabulary import IGNORED

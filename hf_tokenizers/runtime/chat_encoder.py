@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from .chat_messages import TRAIN_ON, Conversation, Request, read_conversation
+from .chat_conversation import TRAIN_ON, Conversation, Request
+from .chat_messages import read_conversation
 from .chat_planner import Planner
 from .chat_profile import TemplateProfile
 from .chat_rows import Chat, Row, encode_rows

@@ -11,10 +11,11 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
+from .chat_conversation import NO_MESSAGE, Conversation, Message, Request, ToolCall
 from .chat_encoder import ChatEncoder
 from .chat_history import MAX_GAP, TurnFinder
 from .chat_layout import Span
-from .chat_messages import NO_MESSAGE, Conversation, Message, Request, ToolCall, read_conversation
+from .chat_messages import read_conversation
 from .chat_probe_chats import KEY, NAME, VALUE
 from .chat_rows import Row
 from .plain_text import ChatError

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from operator import itemgetter, methodcaller
 from typing import Any
 
+from .chat_conversation import NO_MESSAGE, Message
 from .chat_filters import follow
-from .chat_messages import NO_MESSAGE, Message
 from .chat_spelling import PRIVATE
 from .chat_tagged_text import (
     WATCHER,

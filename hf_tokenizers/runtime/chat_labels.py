@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from .chat_adapt import Adapted
 from .chat_cache import Table
+from .chat_conversation import NO_MESSAGE, SYSTEM_ROLES, Conversation, name_message
 from .chat_layout import Layout, Span, lay_out, make_span
-from .chat_messages import NO_MESSAGE, SYSTEM_ROLES, Conversation, name_message
 from .chat_profile import ReplyEnd
 from .chat_rendering import Renderer, Rendering, make_question
 from .chat_spelling import Token

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from .chat_messages import NO_MESSAGE
+from .chat_conversation import NO_MESSAGE
 from .chat_rendering import Rendering, list_slots
 from .chat_spelling import SLOT, TAG_END, TAG_START
 from .chat_tagged_text import ASIDES, Origin

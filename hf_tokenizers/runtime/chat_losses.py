@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import filterfalse
 from typing import NamedTuple
 
-from .chat_messages import KNOWN_ROLES, NO_MESSAGE, Conversation, Request, name_message
+from .chat_conversation import KNOWN_ROLES, NO_MESSAGE, Conversation, Request, name_message
 from .chat_profile import TemplateProfile
 from .chat_tagged_text import Blend, Excerpt, Origin, plain
 from .plain_text import ChatError

@@ -14,9 +14,10 @@ import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .chat_batches import Output, as_batch, build_batch
+from .chat_conversation import Request
 from .chat_encoder import ChatEncoder, for_each_chat
 from .chat_extension import Extender
-from .chat_messages import Request, dump_tools, read_conversation
+from .chat_messages import dump_tools, read_conversation
 from .chat_responses import as_ids
 from .chat_rows import Chat, Row
 from .chat_training_rows import (

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from .chat_conversation import NO_MESSAGE, SYSTEM_ROLES
 from .chat_layout import Layout, Span
-from .chat_messages import NO_MESSAGE, SYSTEM_ROLES
 from .chat_profile import TemplateProfile
 from .chat_spelling import Token
 from .chat_tagged_text import ASIDES

@@ -7,12 +7,12 @@ from dataclasses import replace
 from .chat_adapt import Adapter
 from .chat_adapt_tools import NO_TOOLS, adapt_tools
 from .chat_cache import Table
+from .chat_conversation import NO_MESSAGE, Conversation, Request
 from .chat_gaps import GapCompiler
 from .chat_guards import Recorder
 from .chat_labels import KnownEdges, Labeller
 from .chat_layout import Layout, lay_out, lay_out_tagged
 from .chat_losses import Loss, find_losses, refuse_losses
-from .chat_messages import NO_MESSAGE, Conversation, Request
 from .chat_packing import Packing
 from .chat_probe_chats import claim_special_tokens
 from .chat_profile import TemplateProfile

@@ -9,7 +9,7 @@ from typing import Any
 
 from .chat_adapt import Adapted
 from .chat_budget import TOO_COSTLY, Budget
-from .chat_messages import Conversation, Request, name_message
+from .chat_conversation import Conversation, Request, name_message
 from .chat_profile import TemplateProfile
 from .chat_sandbox import Surroundings
 from .chat_spelling import PRIVATE, Spelling, has_private

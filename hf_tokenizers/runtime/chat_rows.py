@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .chat_conversation import NO_MESSAGE, Conversation, Request
 from .chat_layout import Layout
-from .chat_messages import NO_MESSAGE, Conversation, Request
 from .chat_packing import Packing, Place
 from .chat_parts import Part, list_parts
 from .chat_profile import TemplateProfile

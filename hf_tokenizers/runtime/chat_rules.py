@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .chat_messages import KNOWN_ROLES, SYSTEM_ROLES
+from .chat_conversation import KNOWN_ROLES, SYSTEM_ROLES
 from .chat_profile import Delimiters, TemplateProfile
 from .chat_spelling import THINK, THINK_END, TokenFinder
 from .chat_tagged_text import Field

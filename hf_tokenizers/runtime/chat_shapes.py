@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from .chat_adapt import is_passed
 from .chat_cache import Cache, Table
+from .chat_conversation import USUAL_KEYS, Conversation, JsonText, Message, Request
 from .chat_guards import Recording
-from .chat_messages import USUAL_KEYS, Conversation, JsonText, Message, Request, is_weighty_key
+from .chat_message_forms import is_weighty_key
 from .chat_profile import TemplateProfile
 from .chat_rows import Plan
 from .chat_tagging import AdaptedTools

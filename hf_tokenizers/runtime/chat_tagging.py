@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .chat_messages import NO_MESSAGE
+from .chat_conversation import NO_MESSAGE
 from .chat_spelling import Token, TokenFinder
 from .chat_tagged_text import (
     Origin,

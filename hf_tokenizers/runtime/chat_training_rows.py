@@ -10,8 +10,9 @@ from itertools import accumulate
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from .chat_conversation import Conversation, Request
 from .chat_encoder import ChatEncoder
-from .chat_messages import Conversation, Request, read_conversation
+from .chat_messages import read_conversation
 from .chat_rows import Chat, Row
 from .chat_spelling import THINK, THINK_END
 from .chat_truncation import check_max_length, find_exchanges, fit

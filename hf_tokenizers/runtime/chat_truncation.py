@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from numbers import Integral
 
-from .chat_messages import SYSTEM_ROLES, Message
+from .chat_conversation import SYSTEM_ROLES, Message
 from .chat_packing import get_position
 from .chat_rows import Row
 from .chat_selection import place_ranges

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from os.path import commonprefix
 
-from .chat_messages import KNOWN_ROLES
+from .chat_conversation import KNOWN_ROLES
 from .chat_probe_chats import ANSWER, FIRST, RESULT, SECOND, THOUGHT, VALUE, Prober, between
 from .chat_profile import CallForm, ReplyEnd, TurnProfile
 

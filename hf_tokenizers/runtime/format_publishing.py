@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from .chat_messages import MAX_ROLE_LENGTH
+from .chat_message_forms import MAX_ROLE_LENGTH
 from .chat_rendering import CONTINUE_TAG
 from .format_template import (
     ELSE,

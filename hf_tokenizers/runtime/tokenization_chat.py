@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 from transformers import PreTrainedTokenizerBase
 
+from .chat_conversation import Message
 from .chat_encoder import ChatEncoder
 from .chat_format import ChatFormat
-from .chat_messages import Message
 from .chat_methods import ChatMixin
 from .chat_probes import probe
 from .chat_profile import ContentForms, TemplateProfile

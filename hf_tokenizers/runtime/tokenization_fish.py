@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .chat_conversation import name_message
 from .chat_format import ChatFormat
-from .chat_messages import name_message
 from .chat_methods import make_request
 from .chat_rows import Chat, join_rows
 from .plain_text import ChatError

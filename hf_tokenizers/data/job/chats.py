@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...runtime.chat_messages import Request
+from ...runtime.chat_conversation import Request
 from ...runtime.chat_rows import Chat, join_rows
 from ...runtime.chat_rows import Row as Encoded
 from ...runtime.chat_training_rows import fit_turns, plan_turns

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
+from ...runtime.chat_conversation import Message, Request
 from ...runtime.chat_encoder import ChatEncoder
-from ...runtime.chat_messages import Message, Request
 from ...runtime.chat_rows import Chat
 from ...runtime.chat_rows import Row as Encoded
 from ...runtime.plain_text import ChatError

@@ -4,7 +4,7 @@ import datetime
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...runtime.chat_messages import TRAIN_ON
+from ...runtime.chat_conversation import TRAIN_ON
 from ...runtime.chat_truncation import check_max_length
 from ..reading.columns import ReadOptions
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...runtime.chat_messages import Request
+from ...runtime.chat_conversation import Request
 from ...runtime.chat_rows import Chat
 from ...runtime.chat_rows import Row as Encoded
 from ...runtime.chat_training_rows import fit_replies, plan_replies, split_replies
