@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .chat_conversation import NO_MESSAGE
@@ -14,7 +15,14 @@ from .chat_rows import Row, join_rows
 from .chat_values import as_list
 from .vocabulary import IGNORED
 
-_FILLERS = {"labels": IGNORED, "message_indices": NO_MESSAGE}
+_NO_PADDING = (False, None, "do_not_pad")
+# What a column holds where there is nothing to say, as in padding.
+_FILLERS = {
+    "attention_mask": 0,
+    "labels": IGNORED,
+    "assistant_masks": 0,
+    "message_indices": NO_MESSAGE,
+}
 
 
 @dataclass(slots=True)
@@ -36,10 +44,13 @@ def as_batch(conversation: Any) -> tuple[list[Any], bool]:
         if isinstance(items, Mapping) and "messages" in items:
             return [items], False
         items = as_list(getattr(items, "messages", items))
-    first = items[0] if items else None
+    if not items:
+        return [items], False
+    first = items[0]
     if isinstance(first, Mapping):
-        return (items, True) if "messages" in first and "role" not in first else ([items], False)
-    if isinstance(first, (list, tuple, np.ndarray)) or hasattr(first, "messages"):
+        if "messages" in first and "role" not in first:  # A dataset's row, not a message.
+            return items, True
+    elif isinstance(first, (list, tuple, np.ndarray)) or hasattr(first, "messages"):
         return items, True
     return [items], False
 
@@ -50,67 +61,135 @@ def build_batch(
     """`input_ids`, `attention_mask` and the columns in `names`: first `labels` or
     `assistant_masks`, then `message_indices`."""
     batch = BatchEncoding()
-    pads = output.padding not in (False, None, "do_not_pad")
-    if pads or output.return_tensors is not None:
-        batch.data = _pad(tokenizer, rows, output, names, pads)
+    if output.return_tensors is not None:
+        batch.data = _pad(tokenizer, rows, output, names)
         return batch.convert_to_tensors(output.return_tensors)
-    # Making lists sets off the garbage collector, so all are made while they are still short.
-    filler = IGNORED if "labels" in names else 0
-    lists: Any = [([], [1], [filler] if names else []) for _ in rows]
-    for row, (ids, ones, marked) in zip(rows, lists, strict=True):
-        ids += row.list_ids()
-        ones *= len(ids)
-        marked *= len(ids)
-        edges, values = iter(row.trained), ids if filler else ones
-        for start in edges:
-            end = next(edges)
-            marked[start:end] = values[start:end]
-    keys = ("input_ids", "attention_mask", *names)
-    columns = {key: [each[at] for each in lists] for at, key in enumerate(keys[:3])}
-    if "message_indices" in names:
-        columns["message_indices"] = [row.list_message_indices() for row in rows]
-    batch.data = columns if output.batched else {name: each[0] for name, each in columns.items()}
+    if output.padding not in _NO_PADDING:
+        batch.data = _as_lists(_pad(tokenizer, rows, output, names), output.batched)
+    elif not output.batched:
+        batch.data = _list_row(rows[0], names)
+    elif len(rows) == 1:
+        batch.data = {name: [values] for name, values in _list_row(rows[0], names).items()}
+    else:
+        batch.data = _list_rows(rows, names)
     return batch
 
 
+def _list_row(row: Row, names: Collection[str]) -> dict[str, list[int]]:
+    """The columns of a single row, unpadded."""
+    ids = row.list_ids()
+    ones = [1] * len(ids)
+    columns = {"input_ids": ids, "attention_mask": ones}
+    if "labels" in names:
+        columns["labels"] = _copy_trained(row, ids, [IGNORED] * len(ids))
+    elif "assistant_masks" in names:
+        columns["assistant_masks"] = _copy_trained(row, ones, [0] * len(ids))
+    if "message_indices" in names:
+        columns["message_indices"] = row.list_message_indices()
+    return columns
+
+
+def _copy_trained(row: Row, source: list[int], target: list[int]) -> list[int]:
+    """`target`, which now has the values of `source` wherever the row is trained."""
+    edges = iter(row.trained)
+    for start in edges:
+        end = next(edges)
+        target[start:end] = source[start:end]
+    return target
+
+
+def _list_rows(rows: list[Row], names: Collection[str]) -> dict[str, list[list[int]]]:
+    """The columns of several rows, unpadded."""
+    # Making lists sets off the garbage collector, so all are made while they are still short.
+    columns: dict[str, list[list[int]]] = {
+        "input_ids": [[] for _ in rows],
+        "attention_mask": [[1] for _ in rows],
+    }
+    if "labels" in names:
+        columns["labels"] = [[IGNORED] for _ in rows]
+    elif "assistant_masks" in names:
+        columns["assistant_masks"] = [[0] for _ in rows]
+    labels = columns.get("labels")
+    masks = columns.get("assistant_masks")
+
+    for at, row in enumerate(rows):
+        ids = columns["input_ids"][at]
+        ids += row.list_ids()
+        ones = columns["attention_mask"][at]
+        ones *= len(ids)
+        if labels:
+            labels[at] *= len(ids)
+            _copy_trained(row, ids, labels[at])
+        elif masks:
+            masks[at] *= len(ids)
+            _copy_trained(row, ones, masks[at])
+    if "message_indices" in names:
+        columns["message_indices"] = [row.list_message_indices() for row in rows]
+    return columns
+
+
 def _pad(
-    tokenizer: PreTrainedTokenizerBase,
-    rows: list[Row],
-    output: Output,
-    names: Collection[str],
-    pads: bool,
-) -> dict[str, Any]:
+    tokenizer: PreTrainedTokenizerBase, rows: list[Row], output: Output, names: Collection[str]
+) -> dict[str, NDArray[np.int64]]:
+    """Each column as a matrix, with a line for each row."""
     ids, labels, offsets = join_rows(rows)
     columns: dict[str, Any] = {"input_ids": ids, "attention_mask": 1}
-    for name in names:
-        if name == "message_indices":
-            columns[name] = [index for row in rows for index in row.list_message_indices()]
-        else:
-            columns[name] = labels if name == "labels" else labels != IGNORED
-    lengths, side = np.diff(offsets), output.padding_side or tokenizer.padding_side
+    if "labels" in names:
+        columns["labels"] = labels
+    elif "assistant_masks" in names:
+        columns["assistant_masks"] = labels != IGNORED
+    if "message_indices" in names:
+        columns["message_indices"] = [index for row in rows for index in row.list_message_indices()]
+
+    side = output.padding_side or tokenizer.padding_side
+    is_token = _place_tokens(np.diff(offsets), side, output)
+    fillers = {"input_ids": _choose_pad_id(tokenizer), **_FILLERS}
+    matrices = {}
+    for name, values in columns.items():
+        matrix = np.full(is_token.shape, fillers[name], np.int64)
+        matrix[is_token] = values
+        matrices[name] = matrix
+    return matrices
+
+
+def _place_tokens(lengths: NDArray[np.int64], side: str, output: Output) -> NDArray[np.bool_]:
+    """A matrix that is true where a token goes, and false where padding does."""
     if side not in ("left", "right"):
         raise ValueError(f'padding_side is {side!r}; use "left" or "right"')
-    if not pads and lengths.min() != lengths.max():
-        raise ValueError("these chats differ in length, so a tensor needs padding=True")
-    positions = np.arange(_choose_width(lengths.max(), output) if pads else lengths.max())
-    real = (positions if side == "right" else positions[::-1]) < lengths[:, None]
-    # Padding is masked by position, so where there is no pad token a stop id serves as well.
-    pad_id = tokenizer.pad_token_id
-    pad_id = [0, *tokenizer.stop_token_ids][-1] if pad_id is None else pad_id
-    fillers, padded = {"input_ids": pad_id, **_FILLERS}, {}
-    for name, values in columns.items():
-        matrix = np.full(real.shape, fillers.get(name, 0), np.int64)
-        matrix[real] = values
-        is_list = output.return_tensors is None
-        padded[name] = (matrix if output.batched else matrix[0]).tolist() if is_list else matrix
-    return padded
+    positions = np.arange(_choose_width(lengths, output))
+    if side == "left":
+        positions = positions[::-1]
+    return positions < lengths[:, None]
 
 
-def _choose_width(longest: int, output: Output) -> int:
+def _choose_width(lengths: NDArray[np.int64], output: Output) -> int:
+    """The length of every row once it is padded."""
+    if output.padding in _NO_PADDING:
+        if lengths.min() != lengths.max():
+            raise ValueError("these chats differ in length, so a tensor needs padding=True")
+        return lengths.max()
+    width = lengths.max()
     if output.padding == "max_length":
         if output.max_length is None:
             raise ValueError('padding="max_length" needs max_length')
-        longest = max(longest, output.max_length)
+        width = max(width, output.max_length)
     elif output.padding not in (True, "longest"):
         raise ValueError(f'padding is {output.padding!r}; use True, "max_length" or False')
-    return longest + -longest % (output.pad_to_multiple_of or 1)
+    if output.pad_to_multiple_of:
+        width += -width % output.pad_to_multiple_of
+    return width
+
+
+def _choose_pad_id(tokenizer: PreTrainedTokenizerBase) -> int:
+    """Padding is masked by position, so where there is no pad token a stop id serves as well."""
+    if (pad_id := tokenizer.pad_token_id) is not None:
+        return pad_id
+    if stop_ids := tokenizer.stop_token_ids:
+        return stop_ids[-1]
+    return 0
+
+
+def _as_lists(matrices: dict[str, NDArray[np.int64]], batched: bool) -> dict[str, Any]:
+    if batched:
+        return {name: matrix.tolist() for name, matrix in matrices.items()}
+    return {name: matrix[0].tolist() for name, matrix in matrices.items()}
