@@ -41,7 +41,7 @@ _STOCK_SIGNATURE = inspect.signature(PreTrainedTokenizerBase.apply_chat_template
 _STOCK_DEFAULTS = {p.name: p.default for p in list(_STOCK_SIGNATURE.parameters.values())[1:-1]}
 _WITHOUT_EFFECT = ("verbose", "split_special_tokens")  # Text is always kept from control tokens.
 _NO_LIMIT = 10**20  # transformers writes a missing `model_max_length` as a huge number.
-_OUR_OPTIONS = ("system", "drop", "allowed_special")
+_REQUEST_KEYWORDS = ("tools", "documents", "system", "drop", "allowed_special")
 
 
 def make_request(
@@ -69,8 +69,11 @@ def make_request(
 
 
 def _choose_ending(add_generation_prompt: bool, continue_final_message: bool | str) -> str:
+    """The `Request.ending` that transformers' two arguments ask for."""
     if not continue_final_message:
-        return "prompt" if add_generation_prompt else "closed"
+        if add_generation_prompt:
+            return "prompt"
+        return "closed"
     if continue_final_message in REASONING_KEYS:
         return "reasoning_content"
     if continue_final_message not in (True, "content"):
@@ -127,9 +130,8 @@ class ChatMixin(ReplyMixin):
         >>> tokenizer.get_dropped_messages([*chat, {"role": "user", "content": "Why?"}], 20)
         [0, 1]
         """
-        request = make_request(
-            _choose_ending(add_generation_prompt, continue_final_message), **options
-        )
+        ending = _choose_ending(add_generation_prompt, continue_final_message)
+        request = make_request(ending, **options)
         kept = self._encode_prompt(messages, request, max_length).chat.conversation.indices
         return sorted(set(range(kept[-1])).difference(kept))
 
@@ -154,7 +156,8 @@ class ChatMixin(ReplyMixin):
         >>> tokenizer.decode([label for label in labels if label != -100])
         'Hello<|im_end|>'
         """
-        encoder, request = self.chat_encoder, make_request("closed", train_on or "", **options)
+        encoder = self.chat_encoder
+        request = make_request("closed", train_on or "", **options)
         conversations, batched = as_batch(conversation)
         chats = for_each_chat(encoder.plan, conversations, request)
         rows = encoder.encode(chats)
@@ -184,7 +187,8 @@ class ChatMixin(ReplyMixin):
         >>> len(tokenizer.encode_turns([chat[0], thought, chat[0], thought])["input_ids"])
         2
         """
-        encoder, request = self.chat_encoder, make_request("closed", train_on or "", **options)
+        encoder = self.chat_encoder
+        request = make_request("closed", train_on or "", **options)
         conversations, _ = as_batch(conversation)
         groups = for_each_chat(partial(plan_turns, encoder), conversations, request, max_length)
         output = Output(True, return_tensors, padding, max_length, padding_side)
@@ -194,11 +198,15 @@ class ChatMixin(ReplyMixin):
         return self._label([row for group in fitted for row in group], output, return_details)
 
     def _label(self, rows: list[Row], output: Output, return_details: bool) -> BatchEncoding:
+        """The rows as a batch with `labels`."""
         if not return_details:
             return build_batch(self, rows, output, ("labels",))
         batch = build_batch(self, rows, output, ("labels", "message_indices"))
         dropped = [row.dropped_tokens for row in rows]
-        batch["dropped_tokens"] = dropped if output.batched or output.return_tensors else dropped[0]
+        if output.batched or output.return_tensors:
+            batch["dropped_tokens"] = dropped
+        else:
+            batch["dropped_tokens"] = dropped[0]
         return batch.convert_to_tensors(output.return_tensors)
 
     def encode_pair(
@@ -263,7 +271,8 @@ class ChatMixin(ReplyMixin):
         >>> tokenizer.keeps_history([chat[0], thought], [{"role": "user", "content": "Why?"}])
         False
         """
-        encoder, request = self.chat_encoder, make_request("prompt", **options)
+        encoder = self.chat_encoder
+        request = make_request("prompt", **options)
         before = read_conversation(history, request)
         after = read_conversation(
             [*before.messages, *as_list(messages)], replace(request, system=None)
@@ -292,39 +301,76 @@ class ChatMixin(ReplyMixin):
         conversations, batched = as_batch(given.get("conversation"))
         chats = for_each_chat(encoder.plan, conversations, _read_call(call, given, encoder))
         if not call.tokenize:
-            texts = [self._write(encoder, chat) for chat in chats]
-            return texts if batched else texts[0]
-        extra, max_length = dict(call.tokenizer_kwargs or ()), call.max_length
-        side, multiple = extra.pop("padding_side", None), extra.pop("pad_to_multiple_of", None)
-        wants_attention_mask = extra.pop("return_attention_mask", None) is not False
-        extra = {k: v for k, v in extra.items() if v and k not in _WITHOUT_EFFECT}
-        if max_length is None and self.model_max_length < _NO_LIMIT:
-            max_length = self.model_max_length
-        rows = encoder.encode(chats)
-        if call.truncation not in (False, None, "do_not_truncate"):
-            rows = for_each_chat(encoder.fit, rows, max_length)
-        output = Output(batched, call.return_tensors, call.padding, max_length, side, multiple)
-        batch = build_batch(
-            self, rows, output, ["assistant_masks"] * call.return_assistant_tokens_mask
-        )
-        if extra:  # Such as offsets, which only the rendered text has.
-            texts = [self._write(encoder, row.chat) for row in rows]
-            extra |= {"padding": call.padding, "padding_side": side, "pad_to_multiple_of": multiple}
-            extra |= {"max_length": max_length if call.padding == "max_length" else None}
-            extra |= {"return_tensors": call.return_tensors, "add_special_tokens": False}
-            ours, batch = batch, self(texts if batched else texts[0], **extra)
-            batch.update(ours)
-        if not wants_attention_mask:
-            del batch["attention_mask"]
-        return batch if call.return_dict else batch["input_ids"]
+            return self._write_all(encoder, chats, batched)
+        batch = self._tokenize_chats(encoder, chats, batched, call)
+        if call.return_dict:
+            return batch
+        return batch["input_ids"]
 
     apply_chat_template.__signature__ = _STOCK_SIGNATURE  # type: ignore[attr-defined]
 
+    def _tokenize_chats(
+        self, encoder: ChatEncoder, chats: list[Chat], batched: bool, call: SimpleNamespace
+    ) -> BatchEncoding:
+        """Encode, truncate and pad, as the arguments of `apply_chat_template` ask."""
+        keywords = dict(call.tokenizer_kwargs or ())
+        max_length = self._choose_max_length(call.max_length)
+        side = keywords.pop("padding_side", None)
+        multiple = keywords.pop("pad_to_multiple_of", None)
+        omits_attention_mask = keywords.pop("return_attention_mask", None) is False
+        output = Output(batched, call.return_tensors, call.padding, max_length, side, multiple)
+
+        rows = encoder.encode(chats)
+        if call.truncation not in (False, None, "do_not_truncate"):
+            rows = for_each_chat(encoder.fit, rows, max_length)
+        names = []
+        if call.return_assistant_tokens_mask:
+            names.append("assistant_masks")
+        batch = build_batch(self, rows, output, names)
+
+        if extra := {k: v for k, v in keywords.items() if v and k not in _WITHOUT_EFFECT}:
+            text = self._write_all(encoder, [row.chat for row in rows], batched)
+            batch = self._add_text_columns(batch, text, output, extra)
+        if omits_attention_mask:
+            del batch["attention_mask"]
+        return batch
+
+    def _choose_max_length(self, given: int | None) -> int | None:
+        if given is None and self.model_max_length < _NO_LIMIT:
+            return self.model_max_length
+        return given
+
+    def _add_text_columns(
+        self, batch: BatchEncoding, text: str | list[str], output: Output, extra: dict[str, Any]
+    ) -> BatchEncoding:
+        """`batch` with what `extra` asks for, such as offsets, which only the rendered text has."""
+        settings: dict[str, Any] = {
+            "padding": output.padding,
+            "padding_side": output.padding_side,
+            "pad_to_multiple_of": output.pad_to_multiple_of,
+            "max_length": None,
+            "return_tensors": output.return_tensors,
+            "add_special_tokens": False,
+        }
+        if output.padding == "max_length":
+            settings["max_length"] = output.max_length
+        from_text = self(text, **extra | settings)
+        from_text.update(batch)
+        return from_text
+
+    def _write_all(self, encoder: ChatEncoder, chats: list[Chat], batched: bool) -> str | list[str]:
+        """The text of each chat in a batch, or that of a single chat."""
+        if batched:
+            return [self._write(encoder, chat) for chat in chats]
+        return self._write(encoder, chats[0])
+
     def _write(self, encoder: ChatEncoder, chat: Chat) -> str:
+        """The chat as text, in which a control string inside a message is escaped."""
         return chat.plan.packing.write(chat.texts)
 
 
 def _read_call(call: SimpleNamespace, given: dict[str, Any], encoder: ChatEncoder) -> Request:
+    """What a call of `apply_chat_template` asks for. `call` is `given` with the defaults added."""
     wants_mask = call.return_assistant_tokens_mask
     if call.continue_final_message and (call.add_generation_prompt or wants_mask):
         raise ValueError(
@@ -332,10 +378,9 @@ def _read_call(call: SimpleNamespace, given: dict[str, Any], encoder: ChatEncode
         )
     if wants_mask and not (call.return_dict and call.tokenize):
         raise ValueError("return_assistant_tokens_mask needs return_dict=True and tokenize=True")
-    wanted = (*_OUR_OPTIONS, "tools", "documents")
-    options = {k: v for k, v in given.items() if k in wanted or k in encoder.options}
-    request = make_request(
-        _choose_ending(call.add_generation_prompt, call.continue_final_message), **options
-    )
-    request.mask = "tags" if wants_mask else None
+    options = {k: v for k, v in given.items() if k in _REQUEST_KEYWORDS or k in encoder.options}
+    ending = _choose_ending(call.add_generation_prompt, call.continue_final_message)
+    request = make_request(ending, **options)
+    if wants_mask:
+        request.mask = "tags"
     return request

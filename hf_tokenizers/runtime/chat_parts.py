@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from .chat_conversation import NO_MESSAGE, SYSTEM_ROLES
@@ -38,21 +39,17 @@ def list_parts(
     """`tokens` are those of the skeleton that get an id, and its cuts."""
     opener_starts = [token.start for token in tokens if token.name in profile.turns.openers]
     text = profile.template.spelling.restore(layout.skeleton)
-    owners = sorted(
-        _find_owners(layout, opener_starts, roles, ends_with_prompt), key=lambda owner: owner[0]
-    )
+    owners = _find_owners(layout, opener_starts, roles, ends_with_prompt)
+    owners.sort(key=itemgetter(0))
     token_at = {token.start: token for token in tokens}
     slot_at = {position: number for number, position in enumerate(layout.slots[:-1])}
-    bounds = {0, len(text), *token_at, *slot_at, *(position + 1 for position in slot_at)}
-    bounds.update(token.end for token in tokens)
-    bounds.update(position for position, _ in owners)
-    bounds.update(edge for span in layout.sampled for edge in (span.start, span.end))
 
     parts = []
-    waiting_owners, waiting_spans = owners[::-1], layout.sampled[::-1]
+    waiting_owners = owners[::-1]
+    waiting_spans = layout.sampled[::-1]
     owner = NO_MESSAGE
     covered = 0
-    for start, end in pairwise(sorted(bounds)):
+    for start, end in pairwise(_list_bounds(layout, tokens, owners, len(text))):
         if start < covered:
             continue
         while waiting_owners and waiting_owners[-1][0] <= start:
@@ -80,6 +77,19 @@ def list_parts(
     return parts
 
 
+def _list_bounds(layout: Layout, tokens: list[Token], owners: list[Owner], size: int) -> list[int]:
+    """Every position at which one part may end and the next begin, in order."""
+    bounds = {0, size}
+    for token in tokens:
+        bounds.update((token.start, token.end))
+    for position in layout.slots[:-1]:
+        bounds.update((position, position + 1))
+    for span in layout.sampled:
+        bounds.update((span.start, span.end))
+    bounds.update(position for position, _ in owners)
+    return sorted(bounds)
+
+
 def _locate_messages(layout: Layout, roles: Sequence[str]) -> dict[int, Span]:
     """The first run of each message's text, for the messages that stand in order."""
     found: dict[int, Span] = {}
@@ -102,37 +112,58 @@ def _find_owners(
 ) -> list[Owner]:
     """Where each message starts: at the token that opens its turn, if it has one."""
     texts = _locate_messages(layout, roles)
-    sampled = {
-        span.message: span for span in reversed(layout.sampled) if span.message != NO_MESSAGE
-    }
+    sampled = _locate_replies(layout)
     owners = [(0, NO_MESSAGE)]
-    previous, position = NO_MESSAGE, 0
-
-    def list_openers(end: int) -> list[int]:
-        return opener_starts[bisect_left(opener_starts, position) : bisect_left(opener_starts, end)]
-
+    previous = NO_MESSAGE
+    position = 0  # Where the previous message ends.
     for at, text in texts.items():
-        if starts := list_openers(text.start):
+        span = sampled.get(at, text)
+        if starts := _list_between(opener_starts, position, text.start):
             owners += _pair_from_the_end(starts, range(previous + 1, at + 1))
         elif previous != NO_MESSAGE and roles[previous] in SYSTEM_ROLES:
-            # The system text is folded into this turn, so the header is this message's.
-            header = owners.pop()[0] if len(owners) > 1 else texts[previous].start
-            owners += [(header, at), (texts[previous].start, previous), (text.start, at)]
+            _add_folded_turn(owners, texts[previous], text)
         elif previous in sampled:
             owners.append((position, at))
         else:
-            gap = layout.skeleton[position : sampled.get(at, text).start]
+            gap = layout.skeleton[position : span.start]
             owners.append((position + len(gap.rstrip()), at))
         previous = at
-        position = max(position, text.end, sampled.get(at, text).end)
+        position = max(position, text.end, span.end)
 
-    starts = list_openers(len(layout.skeleton))
+    # The turns that are left belong to messages with no text, and to the generation prompt.
+    starts = _list_between(opener_starts, position, len(layout.skeleton))
     textless = list(range(previous + 1, len(roles)))
     if textless and not sampled:
         if ends_with_prompt:
             textless.append(NO_MESSAGE)
-        return [*owners, *_pair_from_the_end(starts, textless)]
-    return [*owners, *zip(starts, [*textless, NO_MESSAGE], strict=False)]
+        owners += _pair_from_the_end(starts, textless)
+    else:
+        owners += zip(starts, [*textless, NO_MESSAGE], strict=False)
+    return owners
+
+
+def _locate_replies(layout: Layout) -> dict[int, Span]:
+    """The first sampled span of each reply."""
+    found: dict[int, Span] = {}
+    for span in layout.sampled:
+        if span.message != NO_MESSAGE:
+            found.setdefault(span.message, span)
+    return found
+
+
+def _list_between(positions: list[int], start: int, end: int) -> list[int]:
+    """Those of the sorted `positions` that lie from `start` up to `end`."""
+    return positions[bisect_left(positions, start) : bisect_left(positions, end)]
+
+
+def _add_folded_turn(owners: list[Owner], system: Span, text: Span) -> None:
+    """System text is folded into the turn of `text`, whose message then takes over the header."""
+    header = system.start
+    if len(owners) > 1:
+        header, _ = owners.pop()
+    owners.append((header, text.message))
+    owners.append((system.start, system.message))
+    owners.append((text.start, text.message))
 
 
 def _pair_from_the_end(starts: Sequence[int], messages: Sequence[int]) -> Iterator[Owner]:

@@ -22,6 +22,9 @@ from .format_publishing import PublishedWriter
 from .format_template import TemplateWriter
 from .tokenization_base import FastBackend
 
+# transformers' `continue_final_message`, for each ending that leaves the last message open.
+_CONTINUATIONS = {"content": True, "reasoning_content": "reasoning_content"}
+
 
 @lru_cache(maxsize=32)
 def template_digest(template: str) -> str:
@@ -37,7 +40,8 @@ def _probe_format(
     template = compile_template(TemplateWriter(chat_format, control).write(), claimable)
     profile = probe(template, {"bos_token": chat_format.bos}, chat_format.named_tokens)
     # Joined parts are one text, in which a marker may lie across two of them.
-    forms = ContentForms(True, bool(chat_format.modalities) or chat_format.trim == "parts")
+    takes_parts = bool(chat_format.modalities) or chat_format.trim == "parts"
+    forms = ContentForms(text=True, parts=takes_parts)
     return replace(
         profile,
         content_forms=dict.fromkeys(profile.content_forms, forms),
@@ -47,6 +51,13 @@ def _probe_format(
         reads_inline_reasoning=False,
         trims_open_header=False,
     )
+
+
+def _add_empty_part(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The content as parts, of which the last is an empty text."""
+    if isinstance(content, str):
+        content = [{"type": "text", "text": content}]
+    return [*content, {"type": "text", "text": ""}]
 
 
 class FormatMixin(ChatMixin):
@@ -67,11 +78,15 @@ class FormatMixin(ChatMixin):
         self._require_tokens(self._name_control_tokens())
         self._pipeline_traits = self._describe_pipeline()
         if self._is_generated(self.chat_template):
-            if self._chat_format.digest in self.chat_template:
-                self.generate_chat_template()
-            else:
-                warnings.warn("dropped a chat template made for another format", stacklevel=2)
-                self.chat_template = None
+            self._renew_template()
+
+    def _renew_template(self) -> None:
+        """Write a saved template again, unless it was generated for another format."""
+        if self._chat_format.digest in self.chat_template:
+            self.generate_chat_template()
+        else:
+            warnings.warn("dropped a chat template made for another format", stacklevel=3)
+            self.chat_template = None
 
     @property
     def chat_format(self) -> ChatFormat:
@@ -97,6 +112,7 @@ class FormatMixin(ChatMixin):
         return {"marks": self._reads_marks()}
 
     def _is_generated(self, template: Any) -> bool:
+        """Whether this is the template that we last wrote, unedited."""
         digest = self.generated_template_sha256
         return isinstance(template, str) and template_digest(template) == digest
 
@@ -117,29 +133,28 @@ class FormatMixin(ChatMixin):
             return super()._write(encoder, chat)
         if chat.request.allowed_special:
             raise ValueError("with a built-in format, allowed_special needs tokenize=True")
-        messages = [
-            self._publish_message(each, chat.plan.profile) for each in chat.conversation.messages
-        ]
-        ending, options = chat.request.ending, dict(chat.conversation.options or ())
-        options |= {"add_generation_prompt": ending == "prompt", "tokenize": False}
-        options["continue_final_message"] = {"content": True, "reasoning_content": ending}.get(
-            ending
-        )
+        profile = chat.plan.profile
+        messages = [self._publish_message(each, profile) for each in chat.conversation.messages]
+        options = dict(chat.conversation.options or ())
+        options["add_generation_prompt"] = chat.request.ending == "prompt"
+        options["continue_final_message"] = _CONTINUATIONS.get(chat.request.ending)
+        options["tokenize"] = False
         try:
             return PreTrainedTokenizerBase.apply_chat_template(self, messages, **options)
         except ValueError:  # transformers continues only a part that it finds with no mark in it.
-            content = messages[-1]["content"]
-            parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            messages[-1]["content"] = [*parts, {"type": "text", "text": ""}]
+            messages[-1]["content"] = _add_empty_part(messages[-1]["content"])
             return PreTrainedTokenizerBase.apply_chat_template(self, messages, **options)
 
     def _publish_message(self, message: Message, profile: TemplateProfile) -> dict[str, Any]:
         """The message without what the format cannot write, whose loss was accepted already."""
-        role, content = message["role"], message.get("content", "")
+        role = message["role"]
+        if role == "developer" and not profile.takes_developer:
+            role = "system"
+        content = message.get("content", "")
         if isinstance(content, list):
             content = [part for part in content if part["type"] in ("text", "codes")]
         return {
-            "role": "system" if role == "developer" and not profile.takes_developer else role,
+            "role": role,
             "content": content,
             "reasoning_content": self._chat_format.reasoning and message.get("reasoning_content"),
             "modality": message.get("modality"),
