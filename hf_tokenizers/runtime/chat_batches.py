@@ -101,28 +101,26 @@ def _copy_trained(row: Row, source: list[int], target: list[int]) -> list[int]:
 def _list_rows(rows: list[Row], names: Collection[str]) -> dict[str, list[list[int]]]:
     """The columns of several rows, unpadded."""
     # Making lists sets off the garbage collector, so all are made while they are still short.
-    columns: dict[str, list[list[int]]] = {
-        "input_ids": [[] for _ in rows],
-        "attention_mask": [[1] for _ in rows],
-    }
+    all_ids: list[list[int]] = [[] for _ in rows]
+    all_ones = [[1] for _ in rows]
+    columns = {"input_ids": all_ids, "attention_mask": all_ones}
     if "labels" in names:
         columns["labels"] = [[IGNORED] for _ in rows]
     elif "assistant_masks" in names:
         columns["assistant_masks"] = [[0] for _ in rows]
-    labels = columns.get("labels")
-    masks = columns.get("assistant_masks")
+    all_labels = columns.get("labels")
+    all_masks = columns.get("assistant_masks")
 
     for at, row in enumerate(rows):
-        ids = columns["input_ids"][at]
+        ids = all_ids[at]
         ids += row.list_ids()
-        ones = columns["attention_mask"][at]
-        ones *= len(ids)
-        if labels:
-            labels[at] *= len(ids)
-            _copy_trained(row, ids, labels[at])
-        elif masks:
-            masks[at] *= len(ids)
-            _copy_trained(row, ones, masks[at])
+        all_ones[at] *= len(ids)
+        if all_labels:
+            all_labels[at] *= len(ids)
+            _copy_trained(row, ids, all_labels[at])
+        elif all_masks:
+            all_masks[at] *= len(ids)
+            _copy_trained(row, all_ones[at], all_masks[at])
     if "message_indices" in names:
         columns["message_indices"] = [row.list_message_indices() for row in rows]
     return columns
