@@ -5,6 +5,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from ...runtime.chat_probe_chats import RESULT, THOUGHT
 from ...runtime.reply_format import Json, Message
 from ...runtime.reply_text import ReplyText, ReplyTokens, unmark
 from ..stock_budget import raise_if_too_costly
@@ -12,11 +13,11 @@ from .grammar import CALL_ID, KEY, NAME
 
 Tools = list[Json] | None
 
-# Words that no template holds, so that each can be found in what it writes.
+# Words that no template holds, so that each can be found in what it writes. Those that are not
+# the runtime's are shown in the audit's examples of misread replies.
 QUESTION = "Zquestion"
-RESULT = "Zresult"
 CONTENT = "Zcontent"
-REASONING = "Zreasoning"
+REASONING = THOUGHT
 VALUE = "Zvalue"
 OTHER_KEY = "zother"
 OTHER_VALUE = "Zsecond"
