@@ -40,35 +40,42 @@ class ChatFormat:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, kind = getattr(self, field.name), str(field.type)
+            value = getattr(self, field.name)
             if isinstance(value, list):
-                object.__setattr__(self, field.name, value := tuple(value))
-            if not _has_type(value, kind):
-                kind = kind.replace("tuple[str, ...]", "a list of non-empty strings")
-                raise TypeError(f"chat format: `{field.name}` must be {kind}, not {value!r}")
-        folds = self.fold_system is not None
-        rules = {
-            "token names must not be empty": "" not in self.named_tokens,
-            "`reply_role` must not be empty": self.reply_role,
-            "`role_suffix` or `role_end` must close the role": self.role_suffix or self.role_end,
-            '`trim` must be "none", "content" or "parts"': self.trim
-            in ("none", "content", "parts"),
-            "`reasoning` must be two markers": self.reasoning is None or len(self.reasoning) == 2,
-            "`separate_reasoning` needs `reasoning`": self.reasoning or not self.separate_reasoning,
-            "`fold_system` needs `alternate`, and excludes `separate_reasoning` and `modalities`": (
-                not folds or (self.alternate and not (self.separate_reasoning or self.modalities))
-            ),
-            "`modalities` needs `separate_content`, and excludes `trim` and `reasoning`": (
-                not self.modalities
-                or (self.separate_content and self.trim == "none" and not self.reasoning)
-            ),
-        }
-        for rule, holds in rules.items():
-            if not holds:
-                raise ValueError(f"chat format: {rule}")
+                value = tuple(value)
+                object.__setattr__(self, field.name, value)
+            _check_type(field.name, value, str(field.type))
+        if rule := self._find_broken_rule():
+            raise ValueError(f"chat format: {rule}")
+
+    def _find_broken_rule(self) -> str | None:
+        """The first rule that the fields break, in the words of the error."""
+        if "" in self.named_tokens:
+            return "token names must not be empty"
+        if not self.reply_role:
+            return "`reply_role` must not be empty"
+        if not (self.role_suffix or self.role_end):
+            return "`role_suffix` or `role_end` must close the role"
+        if self.trim not in ("none", "content", "parts"):
+            return '`trim` must be "none", "content" or "parts"'
+        if self.reasoning is not None and len(self.reasoning) != 2:
+            return "`reasoning` must be two markers"
+        if self.separate_reasoning and not self.reasoning:
+            return "`separate_reasoning` needs `reasoning`"
+        can_fold = self.alternate and not (self.separate_reasoning or self.modalities)
+        if self.fold_system is not None and not can_fold:
+            return (
+                "`fold_system` needs `alternate`, "
+                "and excludes `separate_reasoning` and `modalities`"
+            )
+        allows_modalities = self.separate_content and self.trim == "none" and not self.reasoning
+        if self.modalities and not allows_modalities:
+            return "`modalities` needs `separate_content`, and excludes `trim` and `reasoning`"
+        return None
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> ChatFormat:
+        """The format that a config or a recipe describes."""
         if not isinstance(stored, Mapping):
             raise TypeError(f"chat format: expected a mapping, not {type(stored).__name__}")
         values = dict(stored)
@@ -85,8 +92,13 @@ class ChatFormat:
         return cls(**values)
 
     def to_dict(self) -> dict[str, Any]:
-        values = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
-        return {"version": FORMAT_VERSION, **values}
+        """The format as a config stores it, in JSON's types."""
+        values: dict[str, Any] = {"version": FORMAT_VERSION}
+        for name, value in asdict(self).items():
+            if isinstance(value, tuple):
+                value = list(value)
+            values[name] = value
+        return values
 
     @property
     def digest(self) -> str:
@@ -119,9 +131,17 @@ class ChatFormat:
         return (*self.emitted_tokens, *self.stop_tokens, *self.control_tokens)
 
 
+def _check_type(name: str, value: Any, annotation: str) -> None:
+    if not _has_type(value, annotation):
+        wanted = annotation.replace("tuple[str, ...]", "a list of non-empty strings")
+        raise TypeError(f"chat format: `{name}` must be {wanted}, not {value!r}")
+
+
 def _has_type(value: Any, annotation: str) -> bool:
     if value is None:
         return annotation.endswith("None")
     if annotation.startswith("tuple"):
         return isinstance(value, tuple) and all(isinstance(item, str) and item for item in value)
-    return isinstance(value, bool if annotation == "bool" else str)
+    if annotation == "bool":
+        return isinstance(value, bool)
+    return isinstance(value, str)

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from .chat_conversation import (
-    USUAL_ROLES,
-    JsonText,
-    Message,
-    ToolCall,
-)
+from .chat_conversation import USUAL_ROLES, JsonText, Message, ToolCall
 from .chat_values import (
     as_list,
     as_mapping,
@@ -25,6 +21,7 @@ from .plain_text import REASONING_KEYS, ChatError
 MAX_ROLE_LENGTH = 64
 TRAINING_FLAGS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask")
 _ALL_FLAGS = frozenset((*TRAINING_FLAGS, "masked"))  # That is torchtune's, and means the opposite.
+_TEXT_KINDS = ("text", "input_text", "output_text")
 _CALL_KEYS = frozenset(("function", "name", "arguments", "type", "id"))
 # A key with one of these words changes what a message means, so it must not go unread.
 _WEIGHTY_KEY = re.compile(
@@ -61,12 +58,14 @@ def read_message(given: Any, drop: frozenset[str] = frozenset()) -> Message:
     for key in ("tool_call_id", "name"):
         if key in rest:
             rest[key] = str.__str__(str(rest[key]))
-    if not _pop_training_flags(rest) or (_has_only_untrained_parts(message) and not says_more):
+    is_trained = _pop_training_flags(rest)
+    if not is_trained or (_has_only_untrained_parts(message) and not says_more):
         message["weight"] = 0
     return {**message, **rest}  # type: ignore[typeddict-item]
 
 
 def _add_reasoning(message: Message, reasonings: list[Any]) -> None:
+    """Join the reasoning from all its keys and parts. A text that is given twice counts once."""
     if not all(isinstance(reasoning, str) for reasoning in reasonings):
         raise ChatError("`reasoning_content` must be a string, in a reply", "reasoning")
     reasoning = "\n\n".join(dict.fromkeys(map(str.__str__, filter(None, reasonings))))
@@ -75,6 +74,7 @@ def _add_reasoning(message: Message, reasonings: list[Any]) -> None:
 
 
 def _pop_calls(fields: dict[str, Any], drop: frozenset[str]) -> list[ToolCall]:
+    """The calls in `tool_calls`, then the one in the older `function_call`."""
     calls = read_list(fields.pop("tool_calls", []), "`tool_calls`")
     if older_call := fields.pop("function_call", None):
         calls.append(older_call)
@@ -127,13 +127,17 @@ def _read_role(role: Any) -> str:
             "characters, with no `<`, `[` or outer space",
             "bad role",
         )
-    return "tool" if role == "function" else str.__str__(role)
+    if role == "function":
+        return "tool"
+    return str.__str__(role)
 
 
 def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozenset[str]) -> Any:
     """Text or parts. Parts that hold reasoning are moved to `reasonings`."""
     if isinstance(content, str):
-        return content if type(content) is JsonText else str.__str__(content)
+        if type(content) is JsonText:
+            return content
+        return str.__str__(content)
     is_list = isinstance(content, (list, tuple))
     if role == "tool" and not (is_list and content and all(map(_is_part, content))):
         return JsonText(dump_json(read_data(content, "the result"), "the result"))
@@ -142,65 +146,102 @@ def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozense
         raise ChatError(f"`content` must be a string or a list of parts, but is {found}")
     parts = []
     for number, given in enumerate(content, 1):
-        part = {k: v for k, v in (view_fields(given) or {}).items() if v is not None}
+        part = _copy_fields(given)
+        is_trained = _pop_training_flags(part)
         kind = part.get("type")
-        weight = {} if _pop_training_flags(part) else {"weight": 0}
-        if kind in ("thinking", "reasoning") and not weight:
+        if kind in ("thinking", "reasoning") and is_trained:
             reasonings.append(part.get(kind, part.get("text")))
-        elif kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str):
-            for key in part.keys() - {"type", "text"}:
-                refuse_unread_key(str(key), part[key], drop)
-            parts.append({"type": "text", "text": str.__str__(part["text"]), **weight})
-        elif isinstance(kind, str) and kind != "text":
-            # Templates ask only which keys a media part has. Audio codes become ids.
-            codes = part.get("codes")
-            kept = {"type": kind, "codes": tuple(codes) if isinstance(codes, list) else codes}
-            parts.append({key: kept.get(key, True) for key in part} | weight)
-        else:
-            problem = f'part {number} is malformed; use {{"type": "text", "text": "..."}}'
-            raise ChatError(problem, "unsupported part")
+            continue
+        read = _read_part(part, number, drop)
+        if not is_trained:
+            read["weight"] = 0
+        parts.append(read)
     return parts
+
+
+def _copy_fields(part: Any) -> dict[str, Any]:
+    """A part's fields, without nulls. A value that is no object has none."""
+    return {key: value for key, value in (view_fields(part) or {}).items() if value is not None}
+
+
+def _read_part(part: dict[str, Any], number: int, drop: frozenset[str]) -> dict[str, Any]:
+    """A part that holds text, media or audio codes."""
+    kind = part.get("type")
+    if kind in _TEXT_KINDS and isinstance(part.get("text"), str):
+        for key in part.keys() - {"type", "text"}:
+            refuse_unread_key(str(key), part[key], drop)
+        return {"type": "text", "text": str.__str__(part["text"])}
+    if not isinstance(kind, str) or kind == "text":
+        problem = f'part {number} is malformed; use {{"type": "text", "text": "..."}}'
+        raise ChatError(problem, "unsupported part")
+    # Templates ask only which keys a media part has. Audio codes become ids.
+    codes = part.get("codes")
+    if isinstance(codes, list):
+        codes = tuple(codes)
+    kept = {"type": kind, "codes": codes}
+    return {key: kept.get(key, True) for key in part}
 
 
 def _is_part(value: Any) -> bool:
     """Whether an item of a result is a content part, rather than data with a `type` key."""
-    part = {k: v for k, v in (view_fields(value) or {}).items() if v is not None}
-    if part.get("type") in ("text", "input_text", "output_text"):
+    part = _copy_fields(value)
+    if part.get("type") in _TEXT_KINDS:
         return part.keys() <= {"type", "text", "annotations", "cache_control", *_ALL_FLAGS}
     return bool(re.fullmatch("(input_)?(image|audio|video)(_url)?", str(part.get("type"))))
 
 
 def _pop_training_flags(values: dict[str, Any]) -> bool:
+    """Remove the flags, and say whether all of them allow training."""
     trained = True
     for key in _ALL_FLAGS.intersection(values):
-        if hasattr(flag := values.pop(key), "__len__") or flag not in (0, 1):
+        flag = values.pop(key)
+        if hasattr(flag, "__len__") or flag not in (0, 1):
             raise ChatError(f"`{key}` must be 0 or 1, or false or true, not {flag!r:.40}")
-        trained = trained and bool(flag) != (key == "masked")
+        if key == "masked":
+            flag = not flag
+        if not flag:
+            trained = False
     return trained
 
 
 def _read_call(given: Any, number: int, drop: frozenset[str]) -> ToolCall:
+    """A call, with its name and arguments under `function` or at its top."""
     what = f"call {number} of `tool_calls`"
     call = read_object(given, what)
     function = read_object(call.get("function") or call, what)
-    if not (isinstance(name := function.get("name"), str) and name.strip()):
+    name = function.get("name")
+    if not (isinstance(name, str) and name.strip()):
         raise ChatError(f"{what} has no `name`", "bad tool call")
     for values in (call, function):
-        for key in () if _CALL_KEYS.issuperset(values) else values.keys() - _CALL_KEYS:
-            if values[key] is not None and not (key in TRAINING_FLAGS and values[key] == 1):
-                refuse_unread_key(str(key), values[key], drop)
-    arguments = function.get("arguments", function.get("parameters"))
-    for key in function.keys() - {"name", "type", "id", "index"} if arguments is None else ():
-        if function[key]:
-            raise ChatError(f"{what} has {key!r:.40}, but no `arguments`", "bad tool call")
-    if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
-        arguments = {}
-    what = f"the arguments of {what}"
-    if type(arguments) is not str:  # A round trip through JSON leaves only JSON's own types.
-        arguments = dump_json(arguments, what)
-    arguments = read_object(arguments, what)
+        if not _CALL_KEYS.issuperset(values):
+            _refuse_unread_call_keys(values, drop)
+    arguments = _read_arguments(function, what)
     read: ToolCall = {"type": "function"}
     if call.get("id") is not None:
         read["id"] = str(call["id"])
-    read["function"] = {"name": str.__str__(name), "arguments": dict(arguments)}
+    read["function"] = {"name": str.__str__(name), "arguments": arguments}
     return read
+
+
+def _refuse_unread_call_keys(values: Mapping[str, Any], drop: frozenset[str]) -> None:
+    for key in values.keys() - _CALL_KEYS:
+        value = values[key]
+        if key in TRAINING_FLAGS and value == 1:  # It asks for what happens anyway.
+            continue
+        refuse_unread_key(str(key), value, drop)
+
+
+def _read_arguments(function: Mapping[str, Any], what: str) -> dict[str, Any]:
+    """The arguments as an object, whether they came as one, as JSON text or not at all."""
+    arguments = function.get("arguments", function.get("parameters"))
+    if arguments is None:
+        for key in function.keys() - {"name", "type", "id", "index"}:
+            if function[key]:
+                raise ChatError(f"{what} has {key!r:.40}, but no `arguments`", "bad tool call")
+        return {}
+    if isinstance(arguments, str) and not arguments.strip():
+        return {}
+    what = f"the arguments of {what}"
+    if type(arguments) is not str:  # A round trip through JSON leaves only JSON's own types.
+        arguments = dump_json(arguments, what)
+    return dict(read_object(arguments, what))

@@ -17,8 +17,16 @@ from .plain_text import ChatError
 
 Probe = dict[str, Any]
 # Words that no template writes by itself.
-FIRST, SECOND, ANSWER, RESULT, THOUGHT = "Zqfirst", "Zqsecond", "Zqanswer", "Zqresult", "Zqthought"
-NAME, KEY, VALUE, CALL_ID = "zqname", "zqkey", "Zqvalue", "zqcall001"
+FIRST = "Zqfirst"
+SECOND = "Zqsecond"
+ANSWER = "Zqanswer"
+RESULT = "Zqresult"
+THOUGHT = "Zqthought"
+NAME = "zqname"
+KEY = "zqkey"
+VALUE = "Zqvalue"
+CALL_ID = "zqcall001"
+
 SCHEMA = {
     "name": NAME,
     "description": "Zqtool",
@@ -80,7 +88,9 @@ class Prober:
         except ChatError as error:
             if error.cause == TOO_COSTLY:
                 raise
-            return self.render(messages, prompt, [TOOL]) if tools is None else ""
+            if tools is None:
+                return self.render(messages, prompt, [TOOL])
+            return ""
         rendered = "".join(pieces)
         if unclaimed := next(self.finder.find_all(rendered), None):
             raise ValueError(
@@ -97,12 +107,16 @@ class Prober:
 
     def list_exchange(self, form: CallForm, count: int = 1, call_id: str = CALL_ID) -> list[Probe]:
         """A question, a reply with `count` calls, and the first call's result."""
-        arguments = json.dumps({KEY: VALUE}) if form.as_json else {KEY: VALUE}
+        arguments: Probe | str = {KEY: VALUE}
+        if form.as_json:
+            arguments = json.dumps(arguments)
         call: Probe = {"type": "function", "function": {"name": NAME, "arguments": arguments}}
         reply: Probe = {"role": "assistant", "tool_calls": [call] * count}
         result: Probe = {"role": "tool", "content": RESULT}
-        if form.no_text != "absent":
-            reply["content"] = "" if form.no_text == "empty" else None
+        if form.no_text == "empty":
+            reply["content"] = ""
+        elif form.no_text == "null":
+            reply["content"] = None
         if form.needs_ids:
             call["id"] = result["tool_call_id"] = call_id
         if form.needs_names:
@@ -125,9 +139,11 @@ class Prober:
         return self.render([self.say("user", "Hi"), message])
 
     def render_question(self) -> str:
+        """A question alone, with no generation prompt."""
         return self.render([self.say("user", SECOND)])
 
     def render_reply(self, **fields: Any) -> str:
+        """A question and its answer, in which `fields` are set."""
         return self.render([self.say("user", FIRST), self.say("assistant", ANSWER) | fields])
 
     def render_history(self) -> str:
@@ -136,6 +152,7 @@ class Prober:
         return self.render(chat)
 
     def render_instructed(self) -> str:
+        """System text and a question."""
         return self.render([self.say("system", FIRST), self.say("user", SECOND)])
 
     def find_tokens(self, text: str) -> list[str]:
@@ -148,7 +165,9 @@ def claim_special_tokens(template: ChatTemplate, special: Mapping[str, Any]) -> 
     def claim(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(claim, value))
-        return template.spelling.claim(value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            return template.spelling.claim(value)
+        return value
 
     return {name: claim(value) for name, value in special.items()}
 
@@ -156,7 +175,9 @@ def claim_special_tokens(template: ChatTemplate, special: Mapping[str, Any]) -> 
 def between(text: str, word: str, next_word: str) -> str:
     """What stands after the last `word` and before `next_word`, or "" if either is missing."""
     gap, found, _ = text.rpartition(word)[2].partition(next_word)
-    return gap if found and word in text else ""
+    if found and word in text:
+        return gap
+    return ""
 
 
 def is_dumped(word: str, rendered: str) -> bool:

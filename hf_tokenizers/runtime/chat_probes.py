@@ -93,6 +93,7 @@ def writes_media(profile: TemplateProfile, role: str, part: Probe) -> bool:
 
 
 def _probe_content(prober: Prober, role: str, call_form: CallForm | None = None) -> ContentForms:
+    """Whether the template reads this role's content as a string, and as parts."""
     parts = [{"type": "text", "text": word} for word in (FIRST, SECOND)]
     rendered = prober.render_message(role, parts, call_form)
     takes_parts = FIRST in rendered and SECOND in rendered and not is_dumped(FIRST, rendered)
@@ -132,18 +133,26 @@ def _find_call_form(prober: Prober) -> CallForm | None:
     if "tool_calls" not in prober.template.keys:
         return None
     choices: Any = product((False, True), (False, True), ("absent", "empty", "null"), (False, True))
-    forms = (CallForm(as_json, no_text, ids, names) for names, ids, no_text, as_json in choices)
-    form = next((form for form in forms if _writes_call(prober, form)), None)
-    if form is None or form.no_text != "absent":
+    for needs_names, needs_ids, no_text, as_json in choices:
+        form = CallForm(as_json, no_text, needs_ids, needs_names)
+        if not _writes_call(prober, form):
+            continue
+        if no_text == "absent" and _leaves_turn_open(prober, form):
+            return replace(form, no_text="empty")
         return form
+    return None
+
+
+def _leaves_turn_open(prober: Prober, form: CallForm) -> bool:
+    """Whether a call with no content lacks the closing tokens that one with `""` gets."""
     with_empty_text = replace(form, no_text="empty")
     absent = prober.render_with_tools(prober.list_exchange(form)[:2], prompt=False)
     empty = prober.render_with_tools(prober.list_exchange(with_empty_text)[:2], prompt=False)
-    leaves_turn_open = empty.startswith(absent) and prober.find_tokens(empty[len(absent) :])
-    return with_empty_text if leaves_turn_open else form
+    return empty.startswith(absent) and bool(prober.find_tokens(empty[len(absent) :]))
 
 
 def _probe_tools(prober: Prober, found: CallForm | None, wrapped: bool, bare: bool) -> ToolProfile:
+    """`found` is None for a template that writes no calls."""
     form = found or CallForm()
     with_ids = replace(form, needs_ids=True)
     answered = prober.render_with_tools(prober.list_exchange(form))
@@ -164,6 +173,7 @@ def _probe_tools(prober: Prober, found: CallForm | None, wrapped: bool, bare: bo
 
 
 def _find_call_separator(prober: Prober, form: CallForm) -> str:
+    """The whitespace between a reply's text and its call."""
     question, reply, result = prober.list_exchange(form)
     rendered = prober.render_with_tools([question, reply | {"content": ANSWER}, result])
     gap = between(rendered[: rendered.rfind(VALUE)], ANSWER, NAME)
@@ -171,6 +181,7 @@ def _find_call_separator(prober: Prober, form: CallForm) -> str:
 
 
 def _find_result_types(prober: Prober, form: CallForm) -> tuple[type, ...]:
+    """The types besides text in which the template takes a tool's result."""
     record = {"type": "text", "text": FIRST, KEY: RESULT}  # It must not be taken for a part.
     items = [record, 4711, True, VALUE]
     types: list[type] = []
@@ -204,16 +215,14 @@ def _find_reasoning_form(prober: Prober) -> tuple[str | None, str]:
 def _probe_reasoning(
     prober: Prober, form: str | None, reasoned: str, found: CallForm | None, turns: TurnProfile
 ) -> ReasoningProfile:
-    question, call, result = prober.list_exchange(found or CallForm())
+    """`form` and `reasoned` come from `_find_reasoning_form`, and `found` is the form of calls."""
+    exchange = prober.list_exchange(found or CallForm())
+    question, call, result = exchange
     thoughts = {"reasoning_content": THOUGHT, "thinking": THOUGHT}
     # Some write reasoning only before a call.
     sample = reasoned or prober.render_with_tools([question, call | thoughts, result])
 
-    remarked = [question, call | {"content": THOUGHT}, result]
-    answered = [*remarked, prober.say("assistant", ANSWER), prober.say("user", SECOND)]
-    later = prober.render_with_tools(answered)
-    is_remark_left_out = ANSWER in later and THOUGHT not in later
-    covers_call_text = is_remark_left_out and THOUGHT in prober.render_with_tools(remarked)
+    covers_call_text = _takes_call_text_for_reasoning(prober, exchange)
     with_both = prober.render_with_tools([question, call | {"content": ANSWER} | thoughts, result])
 
     inline = prober.template.spelling.claim(f"{THINK}{THOUGHT}{THINK_END}{ANSWER}")
@@ -230,6 +239,16 @@ def _probe_reasoning(
     )
 
 
+def _takes_call_text_for_reasoning(prober: Prober, exchange: list[Probe]) -> bool:
+    """Whether the text beside a call is written at first, and left out after a new question."""
+    question, call, result = exchange
+    remarked = [question, call | {"content": THOUGHT}, result]
+    answered = [*remarked, prober.say("assistant", ANSWER), prober.say("user", SECOND)]
+    later = prober.render_with_tools(answered)
+    is_left_out = ANSWER in later and THOUGHT not in later
+    return is_left_out and THOUGHT in prober.render_with_tools(remarked)
+
+
 def _find_cut_pair(prober: Prober, turns: TurnProfile) -> Delimiters | None:
     """Some templates write no reasoning, but cut it out of old replies."""
     tokens = sorted(prober.finder.tokens.intersection(prober.template.strings) - turns.delimiters)
@@ -244,6 +263,7 @@ def _find_cut_pair(prober: Prober, turns: TurnProfile) -> Delimiters | None:
 
 
 def _cuts_inline(prober: Prober, delimiters: Delimiters) -> bool:
+    """Whether what stands between `delimiters` is cut out of an old reply's text."""
     text = prober.template.spelling.claim(THOUGHT.join(delimiters) + ANSWER)
     chat = [prober.say("user", FIRST), prober.say("assistant", text), prober.say("user", SECOND)]
     rendered = prober.render(chat, True)
@@ -253,6 +273,7 @@ def _cuts_inline(prober: Prober, delimiters: Delimiters) -> bool:
 def _find_reasoning_delimiters(
     prober: Prober, sample: str, turns: TurnProfile
 ) -> Delimiters | None:
+    """What stands around the reasoning in `sample`, unless that is a turn of its own."""
     before = between(sample, FIRST, THOUGHT)
     after = sample.partition(THOUGHT)[2]
     if before and THINK_END in after:

@@ -27,41 +27,59 @@ def probe_turns(
         for role, header in headers.items()
         if header and role != "prompt"
     )
-    first = prober.finder.find_at(prober.render_question(), 0)
+    delimiters = _list_delimiters(prober, openers, plain_end, reasoned)
     return TurnProfile(
         reply_ends=reply_ends,
         headers=headers,
         openers=openers,
-        chat_opener=first.name if first and first.name not in openers else None,
+        chat_opener=_find_chat_opener(prober, openers),
         stop_tokens=stop_tokens,
-        delimiters=_list_delimiters(prober, openers, plain_end, reasoned)
-        | _list_roles(prober, call_form),
+        delimiters=delimiters | _list_roles(prober, call_form),
     )
+
+
+def _find_chat_opener(prober: Prober, openers: Collection[str]) -> str | None:
+    """The token, such as BOS, that starts a chat and opens no turn."""
+    first = prober.finder.find_at(prober.render_question(), 0)
+    if first and first.name not in openers:
+        return first.name
+    return None
 
 
 def _probe_reply_ends(
     prober: Prober, call_form: CallForm | None, stops: Collection[str]
 ) -> tuple[ReplyEnd | None, ...]:
-    plain_end = None
-    if ANSWER in (finished := prober.render_reply()):
-        tail = finished.rpartition(ANSWER)[2]
-        gap = prober.render_history().rpartition(ANSWER)[2].partition(SECOND)[0]
-        plain_end = _find_end(prober, tail, gap, stops, opens_next=False)
+    """How a reply ends with no call, with one, and with several."""
+    plain_end = _probe_plain_end(prober, stops)
     if call_form is None:
         return (plain_end, plain_end, plain_end)
-    ends = [plain_end]
-    for count in (1, 2):
-        exchange = prober.list_exchange(call_form, count)
-        finished = prober.render_with_tools(exchange[:2], prompt=False)
-        if VALUE not in finished:
-            ends.append(ends[-1])
-            continue
-        answered = prober.render_with_tools(exchange, prompt=False)
-        tail = finished.rpartition(VALUE)[2]
-        gap = answered.rpartition(VALUE)[2].partition(RESULT)[0]
-        opens_next = plain_end is not None and plain_end.opens_next
-        ends.append(_find_end(prober, tail, gap, stops, opens_next))
-    return tuple(ends)
+    opens_next = plain_end is not None and plain_end.opens_next
+    call_end = _probe_call_end(prober, call_form, 1, stops, opens_next) or plain_end
+    calls_end = _probe_call_end(prober, call_form, 2, stops, opens_next) or call_end
+    return (plain_end, call_end, calls_end)
+
+
+def _probe_plain_end(prober: Prober, stops: Collection[str]) -> ReplyEnd | None:
+    finished = prober.render_reply()
+    if ANSWER not in finished:
+        return None
+    tail = finished.rpartition(ANSWER)[2]
+    gap = prober.render_history().rpartition(ANSWER)[2].partition(SECOND)[0]
+    return _find_end(prober, tail, gap, stops, opens_next=False)
+
+
+def _probe_call_end(
+    prober: Prober, call_form: CallForm, count: int, stops: Collection[str], opens_next: bool
+) -> ReplyEnd | None:
+    """How a reply with `count` calls ends, or None if the template writes no such reply."""
+    exchange = prober.list_exchange(call_form, count)
+    finished = prober.render_with_tools(exchange[:2], prompt=False)
+    if VALUE not in finished:
+        return None
+    answered = prober.render_with_tools(exchange, prompt=False)
+    tail = finished.rpartition(VALUE)[2]
+    gap = answered.rpartition(VALUE)[2].partition(RESULT)[0]
+    return _find_end(prober, tail, gap, stops, opens_next)
 
 
 def _find_end(
@@ -80,16 +98,17 @@ def _find_end(
     tokens = prober.find_tokens(tail)
     following = prober.find_tokens(gap[len(shared) :])
     if following and (opens_next or not tokens):
-        return ReplyEnd(following[0], following[0], True, tail)
+        return ReplyEnd(last=following[0], earlier=following[0], opens_next=True, tail=tail)
     if not tokens:
-        return ReplyEnd(None, None, False, tail)
+        return ReplyEnd(last=None, earlier=None, opens_next=False, tail=tail)
     last = next((token for token in tokens if token in stops), tokens[-1])
     if following and last not in prober.find_tokens(shared):
-        return ReplyEnd(last, following[0], False, tail)
-    return ReplyEnd(last, last, False, tail)
+        return ReplyEnd(last=last, earlier=following[0], opens_next=False, tail=tail)
+    return ReplyEnd(last=last, earlier=last, opens_next=False, tail=tail)
 
 
 def _cut_at_next_turn(prober: Prober, tail: str) -> str:
+    """`tail` up to the token that opens a turn, if another token stands before that."""
     tokens = prober.find_tokens(prober.render_question().partition(SECOND)[0])
     openers = [token for token in tokens if token != prober.special_tokens.get("bos_token")]
     if openers and prober.find_tokens(before := tail.partition(openers[0])[0]):
@@ -115,29 +134,40 @@ def _find_header_texts(
         reply = reply.partition(closing[0])[2]
         prompt = prompt.partition(closing[0])[2]
 
-    system, found, _ = prober.render_instructed().partition(FIRST)
-    system = system.removeprefix(prober.special_tokens.get("bos_token") or "") if found else ""
+    system = _find_system_header(prober)
     return {"assistant": reply, "prompt": prompt, "user": user, "system": system}
 
 
+def _find_system_header(prober: Prober) -> str:
+    header, found, _ = prober.render_instructed().partition(FIRST)
+    if not found:
+        return ""
+    return header.removeprefix(prober.special_tokens.get("bos_token") or "")
+
+
 def _find_result_header(prober: Prober, call_form: CallForm | None, end: ReplyEnd | None) -> str:
+    """What stands between a call's end and its result, if that starts with a token."""
     if call_form is None or end is None or end.earlier is None:
         return ""
     gap = between(prober.render_with_tools(prober.list_exchange(call_form)), VALUE, RESULT)
     _, closer, header = gap.partition(end.earlier)
     if end.opens_next:
         header = closer + header
-    return header if prober.finder.find_at(header.lstrip(), 0) else ""
+    if prober.finder.find_at(header.lstrip(), 0):
+        return header
+    return ""
 
 
 def _from_first_token(prober: Prober, text: str) -> str:
-    first = next(prober.finder.find_all(text), None)
-    return text[first.start :] if first else ""
+    if first := next(prober.finder.find_all(text), None):
+        return text[first.start :]
+    return ""
 
 
 def _list_delimiters(
     prober: Prober, openers: frozenset[str], end: ReplyEnd | None, reasoned: str
 ) -> frozenset[str]:
+    """The tokens that open or close the turns of a plain chat."""
     after_reply = prober.find_tokens(between(prober.render_history(), ANSWER, SECOND))
     after_question = prober.find_tokens(prober.render_question().partition(SECOND)[2])
     after_system = prober.find_tokens(between(prober.render_instructed(), FIRST, SECOND))
@@ -145,7 +175,8 @@ def _list_delimiters(
     if end and end.last:
         tokens.add(end.last)
     # Some templates write an empty reasoning block, or its start, along with the header.
-    for closing in prober.find_tokens(between(reasoned, THOUGHT, ANSWER))[:1]:
+    if after_reasoning := prober.find_tokens(between(reasoned, THOUGHT, ANSWER)):
+        closing = after_reasoning[0]
         tokens -= {closing, closing.replace("/", "")}.difference(after_reply)
     return frozenset(tokens)
 
