@@ -26,6 +26,7 @@ _WHITESPACE = "".join(
 Spot = tuple[int, int, bytes]
 
 
+_LONG_GAP = 100  # Past this, putting a gap together again costs little beside the rest.
 _NO_SPOTS: dict[tuple[int, bool], Spot] = {}
 
 
@@ -86,7 +87,8 @@ class GapCompiler:
             gap = self._compile_tokens(text, tokens)
         else:
             gap = _make_plain_gap(self.clean(text))
-        if (first and first.start() == 0) or self.vocabulary.cache.has_seen(text):
+        is_fixed = first is not None and first.start() == 0
+        if is_fixed or (len(text) < _LONG_GAP and self.vocabulary.cache.has_seen(text)):
             self._known.keep(text, gap, 3 * len(text), entries=2 + len(gap.tokens))
         return gap
 

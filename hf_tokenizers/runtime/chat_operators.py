@@ -21,7 +21,10 @@ _ORDERS = {"lt": operator.lt, "lteq": operator.le, "gt": operator.gt, "gteq": op
 
 def concat_strings(strings: Iterable[str]) -> str:
     """The output of a macro or a block, or the terms of a sum."""
-    strings = list(strings)
+    if type(strings) is not list:
+        strings = list(strings)
+    if len(strings) == 1 and type(strings[0]) is str:
+        return strings[0]
     BUDGET.get().spend_characters(sum(map(len, strings)))
     return join(strings)
 
@@ -139,19 +142,19 @@ def _is_equal(left: object, right: object) -> bool:
 
 def contains(value: Any, seq: Any) -> bool:
     """The operator `in`. The arguments have the names that Jinja's test gives them."""
-    if isinstance(seq, str) and isinstance(value, str):
-        return ask(str.__contains__, *align(seq, value))
     budget = BUDGET.get()
-    if isinstance(seq, bytes):
-        budget.weigh(seq)
-        return value in seq
-    if isinstance(seq, dict) and isinstance(value, str):
-        return find_key(seq, value) in seq
     if isinstance(seq, (list, tuple, range)):
         budget.spend_steps(len(seq))
         is_word = type(value) is str and len(value) < CHARACTERS_PER_STEP
         if is_word and SPELLING.get().is_inert(value):
             return value in seq
+    elif isinstance(seq, str) and isinstance(value, str):
+        return ask(str.__contains__, *align(seq, value))
+    elif isinstance(seq, dict) and isinstance(value, str):
+        return find_key(seq, value) in seq
+    elif isinstance(seq, bytes):
+        budget.weigh(seq)
+        return value in seq
     elif isinstance(seq, (str, Mapping, Set)):
         budget.weigh(value)
         return value in seq

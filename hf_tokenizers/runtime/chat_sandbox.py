@@ -6,6 +6,7 @@ Every attribute and call that `chat_inlining.py` does not write inline is checke
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ from .chat_spelling import TAG_END, TAG_START, Spelling
 from .chat_tagged_text import TaggedData, TaggedText, give_up, join, plain
 
 # A template sees each of our types as the plain one that it stands for.
+_USUAL_DATE_FORMAT = re.compile(r"\D{0,64}")  # It is short, and no field has a width.
 _PLAIN_TYPES = ((TaggedText, str), (TaggedHtml, Markup), (TaggedData, dict))
 
 
@@ -110,6 +112,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return function(*args, **kwargs)
         if function is PlainNamespace and not args:
             return function(**kwargs)
+        if function is _read_clock:
+            return pay_for_result(function(*args, **kwargs))
         method = getattr(function, "__wrapped__", function)  # The sandbox wraps `str.format`.
         owner = getattr(method, "__self__", None)
         name = getattr(method, "__name__", "")
@@ -149,7 +153,8 @@ def _read_clock(format: str) -> str:
     if isinstance(format, TaggedText):
         give_up()
     format = plain(format)
-    BUDGET.get().pay_for_percent(format, [])
+    if not _USUAL_DATE_FORMAT.fullmatch(format):
+        BUDGET.get().pay_for_percent(format, [])
     surroundings = SURROUNDINGS.get()
     surroundings.now = surroundings.now or datetime.now()
     surroundings.dates[format] = surroundings.now.strftime(format)

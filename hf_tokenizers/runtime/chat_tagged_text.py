@@ -216,11 +216,17 @@ def join(strings: Sequence[str]) -> str:
     """`"".join(strings)`, keeping their tags."""
     pieces: list[str] = []
     kind = None
+    untagged = ""
     for string in strings:
-        if not isinstance(string, TaggedText):
-            if string:
-                pieces.append(string)
+        if type(string) is str:
+            untagged += string
             continue
+        if not isinstance(string, TaggedText):
+            untagged += plain(string)
+            continue
+        if untagged:
+            pieces.append(untagged)
+            untagged = ""
         if kind is None or kind is TaggedText:  # A watched piece makes the whole a watched text.
             kind = type(string)
         if string.origin is None:
@@ -228,7 +234,9 @@ def join(strings: Sequence[str]) -> str:
         else:
             pieces.append(string)
     if kind is None:
-        return "".join(pieces)
+        return untagged
+    if untagged:
+        pieces.append(untagged)
     if len(pieces) == 1:
         return pieces[0]
     joined = kind("".join(pieces))

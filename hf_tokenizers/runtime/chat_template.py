@@ -116,6 +116,9 @@ class ChatTemplate:
         except Exception as error:  # A template can raise anything.
             raise self._explain(error) from None
         finally:
+            # Macros and their context refer to each other, and would keep the chat alive.
+            context.vars.clear()
+            context.parent.clear()
             BUDGET.reset(earlier_budget)
             SURROUNDINGS.reset(earlier_surroundings)
             SPELLING.reset(earlier_spelling)

@@ -156,7 +156,7 @@ class Bench:
         """fastokens takes 0.1 s when a thread first uses an instance, and again when it first
         comes back from another. That is part of starting, so no side is charged for it."""
         encoders = list(self._list_running_engines())
-        for count in (1, 100, 1, 100):  # One text stays in this thread, and a batch does not.
+        for count in (1, 600, 1, 600):  # A few texts stay in this thread, and a batch does not.
             texts = [self.writer.write_paragraph() for _ in range(count)]
             for encode in encoders:
                 encode(texts)
