@@ -24,7 +24,7 @@ from .chat_profile import TemplateProfile
 from .chat_reasoning import find_delimiters, split_reasoning
 from .chat_rules import RoleRules, Rules
 from .chat_spelling import TokenFinder
-from .chat_tagged_text import Origin, ask, give_up, join, plain, tag
+from .chat_tagged_text import Origin, ask, join, mark_unkeepable, plain, tag
 from .chat_tagging import AdaptedTools, Tagger
 from .chat_values import read_data
 from .plain_text import ChatError
@@ -129,7 +129,7 @@ class Adapter:
         for pair in self._rules.moved_pairs:
             if pair.closing not in text:
                 continue
-            give_up()
+            mark_unkeepable()
             if separated := split_reasoning(plain(text), pair):
                 if pair == profile.delimiters and profile.cuts_inline and self._is_history(at):
                     self.required.append(Origin(at, "reasoning"))  # Left out, as by the template.
@@ -173,7 +173,7 @@ class Adapter:
         self, texts: list[str], at: int, role: RoleRules, adapted: Adapted
     ) -> None:
         """A broken call is written as the text that was sampled, after the reply's own text."""
-        give_up()
+        mark_unkeepable()
         content = adapted.get("content") or []
         is_parts = bool(content) and isinstance(content, list)
         pieces = [content] if isinstance(content, str) else []
@@ -228,7 +228,7 @@ class Adapter:
             texts = [part["text"] for part in given]
             if len(texts) == 1:
                 return self._adapt_content(texts[0], at, role)
-            give_up()
+            mark_unkeepable()
             return self._adapt_content("".join(texts), at, role)
         adapted = [self._adapt_part(part, n, at, role) for n, part in enumerate(given, 1)]
         parts = [part for part in adapted if part is not None]
@@ -250,7 +250,7 @@ class Adapter:
                 "text": self._tagger.tag_text(part["text"], origin, role.tokens),
             }
         if part["type"] == "codes" and self._rules.encode_codes:
-            give_up()
+            mark_unkeepable()
             origin.field = "codes"
             # Their ids pass through the template as hexadecimal text, which must not be empty.
             ids = self._rules.encode_codes(part.get("codes")).hex() or " "

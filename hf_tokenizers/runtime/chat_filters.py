@@ -21,8 +21,8 @@ from .chat_tagged_text import (
     TaggedData,
     TaggedText,
     ask,
-    give_up,
     join,
+    mark_unkeepable,
     plain,
     tag,
 )
@@ -40,7 +40,7 @@ class TaggedHtml(Markup):
 def as_html(text: str) -> Markup:
     if not isinstance(text, TaggedText):
         return Markup(text)
-    give_up()
+    mark_unkeepable()
     html = TaggedHtml(plain(text))
     html.text = text
     return html
@@ -151,8 +151,8 @@ def follow_claims(function: Callable[..., Any], *values: Any) -> Any:
 
     _map_strings(values, note_claims)
     if not claimed:
-        return follow(function, *values)
-    expected = follow(function, *restore_claims(values))
+        return refuse_private(follow(function, *values))
+    expected = refuse_private(follow(function, *restore_claims(values)))
     if not isinstance(expected, str):
         return expected
     spelling = SPELLING.get()
@@ -165,6 +165,13 @@ def follow_claims(function: Callable[..., Any], *values: Any) -> Any:
         if name in plain(expected):
             raise TemplateRuntimeError(f"a filter or method cannot keep {name} apart from text")
     return expected
+
+
+def refuse_private(result: Any) -> Any:
+    """For what was made of strings with no private character. `%c` and `decode` can make one."""
+    if isinstance(result, str) and has_private(result):
+        raise TemplateRuntimeError("it makes a lone surrogate, which is not text")
+    return result
 
 
 class _StandIns:
@@ -199,7 +206,7 @@ def follow(function: Callable[..., Any], *values: Any) -> Any:
     if len(sources) == 1 and sources[0] is subject:
         text = _follow_one(lambda each: function(each, *untagged[1:]), subject, plain(result))
     else:
-        give_up()
+        mark_unkeepable()
         guesses = (
             lambda: stand_ins.split(function(*numbered)),
             lambda: [to_text(follow(function, piece, *values[1:])) for piece in subject.pieces],
@@ -219,7 +226,7 @@ def _follow_one(function: Callable[[str], str], source: TaggedText, result: str)
 
     if result and (edited := source.edited(apply)):
         return edited
-    give_up()
+    mark_unkeepable()
     if result and source.origin and _is_shortened(source, result):
         kept = len(commonprefix([plain(source), result]))
         return tag(result, Excerpt(source.origin, source, 0, kept))

@@ -22,7 +22,7 @@ _WHITESPACE = "".join(
 
 
 # Where a character of a gap lies among the ids. As the first three values of a `Place`, but with 0
-# for the gap's own ids, and 1 for those of the tokenizer call that its tail begins.
+# for the gap's own ids, and 1 for those of the segment that its tail begins.
 Spot = tuple[int, int, bytes]
 
 
@@ -95,11 +95,11 @@ class GapCompiler:
     def _compile_tokens(self, text: str, tokens: list[Token]) -> Gap:
         neighbours = list(pairwise(tokens))
         inner = [self.clean(text[left.end : right.start]) for left, right in neighbours]
-        calls = [
+        segments = [
             self.adjust(each, left.name, right.name)
             for each, (left, right) in zip(inner, neighbours, strict=True)
         ]
-        encoded = self.vocabulary.encode_remembered(calls)
+        encoded = self.vocabulary.encode_remembered(segments)
         ids = bytearray()
         middle: list[str] = []
         offsets = []
@@ -112,7 +112,7 @@ class GapCompiler:
         return Gap(head, bytes(ids), tail, "".join(middle), tokens, offsets, {})
 
     def adjust(self, text: str, after: str, before: str | None) -> str:
-        """A call's text as it would be if the whole chat were encoded at once. It stands between
+        """A segment's text as it would be if the whole chat were encoded at once. It stands between
         the tokens `after` and `before`."""
         vocabulary = self.vocabulary
         if after in vocabulary.strips_right:

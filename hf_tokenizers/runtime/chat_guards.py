@@ -3,7 +3,7 @@
 A *recording* has steps, which make each slot's text from the messages (`content`, then `strip`),
 and guards, which are the template's questions with their answers (`"</think>" in text` is false).
 Another chat of the same shape gets the same layout if it passes every guard. Whatever cannot be
-recorded calls `give_up`, and chats of that shape are then simply rendered.
+recorded calls `mark_unkeepable`, and chats of that shape are then simply rendered.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from .chat_tagged_text import (
     TaggedData,
     TaggedText,
     ask,
-    give_up,
+    mark_unkeepable,
     plain,
 )
 from .chat_tagging import AdaptedTools
@@ -77,7 +77,7 @@ class WatchedText(TaggedText):
     place: int
 
     def __hash__(self) -> int:
-        give_up()
+        mark_unkeepable()
         return str.__hash__(self)
 
     def __eq__(self, other: object) -> bool:
@@ -91,7 +91,7 @@ class WatchedText(TaggedText):
         return not self == other
 
     def __repr__(self) -> str:
-        give_up()
+        mark_unkeepable()
         return str.__repr__(self)
 
     def with_origin(self, origin: Origin) -> TaggedText:
@@ -139,7 +139,7 @@ class WatchedData(TaggedData):
         return ask(bool, self)
 
     def __contains__(self, key: object) -> bool:
-        give_up()
+        mark_unkeepable()
         return dict.__contains__(self, key)
 
     def __eq__(self, other: object) -> bool:
@@ -147,7 +147,7 @@ class WatchedData(TaggedData):
             return True
         if not isinstance(other, dict):
             return False
-        give_up()
+        mark_unkeepable()
         return dict.__eq__(self, other)
 
     def __ne__(self, other: object) -> bool:
@@ -293,7 +293,7 @@ class Recorder:
 
     # What the render reports
 
-    def give_up(self) -> None:
+    def mark_unkeepable(self) -> None:
         self._is_complete = False
 
     def require_same_tools(self) -> None:

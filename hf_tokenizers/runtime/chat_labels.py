@@ -20,7 +20,7 @@ from .chat_layout import Layout, Span, lay_out, make_span
 from .chat_profile import ReplyEnd
 from .chat_rendering import Renderer, Rendering, make_question
 from .chat_spelling import Token
-from .chat_tagged_text import ASIDES, Blend, join
+from .chat_tagged_text import ASIDES, Blend, ask, join
 from .chat_template import REFUSED
 from .chat_values import dump_json
 from .plain_text import ChatError
@@ -92,7 +92,7 @@ class Labeller:
             states.append((in_first, in_latest, in_question))
             if message["role"] == "user" or message["role"] in SYSTEM_ROLES:
                 text = _join_text(message.get("content"))
-                in_question = tuple(each for each in sought if each in text)
+                in_question = ask(_find_switches, text, sought)
                 in_latest = in_question or in_latest
                 if at == 0:
                     in_first = in_question
@@ -103,48 +103,68 @@ class Labeller:
     def _find_start(
         self, at: int, before: int, between: str, floor: int, has_text: bool, switches: Hashable
     ) -> int:
-        """How much of `between`, which follows the text of message `before`, is still prompt."""
-        previous = self._messages[at - 1]["role"] if at else None
-        key = (between, floor, self._settings, switches, previous, at - before, has_text)
-        start = self._known_starts.get(key)
+        """How much of `between` is still prompt. That is all from the text of message `before` to
+        the text of the reply `at`, and its first `floor` characters are an earlier reply's."""
+        previous_role = self._messages[at - 1]["role"] if at else None
+        context = (self._settings, switches, previous_role, at - before, has_text)
+        # Edges are kept with each number written as 0, since turns may be numbered, and a call's
+        # last value may be a number. Most stretches have none, and so are found as they are.
+        start = self._known_starts.get((between, floor, context))
         if start is not None:
             return start
-        if before > at and self._messages[before]["role"] not in ("tool", *SYSTEM_ROLES):
-            raise self._refuse(at, _MIXED)
-        # Turns may be numbered, and a call's last value may be a number. Any number will do.
-        general = (_NUMBER.sub("0", between), _generalise(between, floor), *key[2:])
-        start = self._known_starts.get(general)
+        key = (_NUMBER.sub("0", between), _generalise(between, floor), context)
+        start = self._known_starts.get(key)
         if start is not None:
             return _specialise(between, start)
-        start = self._follow_prompt(at, before, between, floor, has_text)
-        self._known_starts.keep(general, _generalise(between, start), len(between))
+
+        if before > at and self._messages[before]["role"] not in ("tool", *SYSTEM_ROLES):
+            raise self._refuse(at, _MIXED)
+        prompt_ending = self._render_prompt_ending(at, before)
+        start = self._follow_prompt(prompt_ending, between, floor, before != NO_MESSAGE)
+        if start is None and at == 0 and has_text:
+            start = len(between)  # A greeting with no header. What precedes it is the template's.
+        elif start is None:
+            start = self._count_shared(between, prompt_ending)
+        self._known_starts.keep(key, _generalise(between, start), len(between))
         return start
 
-    def _follow_prompt(self, at: int, before: int, between: str, floor: int, has_text: bool) -> int:
-        prompt_ending = self._render_prompt_ending(at, before)
-        ending, tokens = self._read(prompt_ending)
-        text, text_tokens = self._read(between)
-        shared = _count_shared(text, ending, tokens)
-        if shared == len(ending):
+    def _follow_prompt(
+        self, prompt_ending: str, between: str, floor: int, follows_text: bool
+    ) -> int | None:
+        """Where `between` leaves the prompt, or None if it does not have the prompt's header."""
+        shared = self._count_shared(between, prompt_ending)
+        if shared == len(prompt_ending):  # The usual case.
             return shared
-        if tokens:
-            first = ([t for t in tokens if t.name in self._turns.openers] or tokens)[-1]
-            if shared > first.start:
-                return shared
-            # Another token may stand where the header would, as before reasoning.
-            is_replaced = shared == first.start and any(t.start == shared for t in text_tokens)
-            if not (is_replaced and before != NO_MESSAGE):
-                # The previous turn is written differently once it is history, so find the header.
-                header, header_tokens = self._read(prompt_ending[first.start :])
-                matches = [
-                    (_count_shared(text[t.start :], header, header_tokens), -t.start)
-                    for t in text_tokens
-                    if t.name == first.name and t.end >= floor
-                ]
-                if matches:
-                    size, negated_start = max(matches)
-                    return size - negated_start
-        return len(between) if at == 0 and has_text else shared
+        tokens = self._spelling.find_claimed(prompt_ending)
+        if not tokens:
+            return None
+        openers = [token for token in tokens if token.name in self._turns.openers]
+        header = (openers or tokens)[-1]
+        if shared > header.start:  # The prompt goes on, as with DeepSeek R1's `<think>`.
+            return shared
+
+        written = self._spelling.find_claimed(between)
+        if follows_text and shared == header.start and any(t.start == shared for t in written):
+            return None  # Another token stands where the header would, as before reasoning.
+        # The previous turn is written differently once it is history, so the header is further on.
+        best = None
+        longest = -1
+        for token in written:
+            if token.name == header.name and token.end >= floor:
+                size = self._count_shared(between[token.start :], prompt_ending[header.start :])
+                if size > longest:
+                    best = token.start + size
+                    longest = size
+        return best
+
+    def _count_shared(self, text: str, prompt: str) -> int:
+        """How far `text` goes along with `prompt`. A token is shared whole or not at all."""
+        restore = self._spelling.restore
+        shared = len(commonprefix([restore(text), restore(prompt)]))
+        for token in self._spelling.find_claimed(prompt):
+            if token.start < shared < token.end:
+                return token.start
+        return shared
 
     def _render_prompt_ending(self, at: int, before: int) -> str:
         """All that follows the text of message `before` in the prompt of this reply."""
@@ -294,15 +314,6 @@ def _follow_tail(text: str, tail: str, has_calls: bool) -> int:
     return skipped + len(commonprefix([text[skipped:], tail]))
 
 
-def _count_shared(text: str, ending: str, tokens: list[Token]) -> int:
-    """How far `text` goes along with `ending`. A token of that is shared whole or not at all."""
-    shared = len(commonprefix([text, ending]))
-    for token in tokens:
-        if token.start < shared < token.end:
-            return token.start
-    return shared
-
-
 def _generalise(text: str, position: int) -> int:
     """The same place, once each number in `text` is one digit."""
     return len(_NUMBER.sub("0", text[:position]))
@@ -315,6 +326,10 @@ def _specialise(text: str, position: int) -> int:
             break
         position += len(number[0]) - 1
     return position
+
+
+def _find_switches(text: str, switches: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(filter(str.lower(text).__contains__, switches))
 
 
 def _join_text(content: object) -> str:

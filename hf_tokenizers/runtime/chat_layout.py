@@ -64,7 +64,7 @@ def lay_out(rendering: Rendering, replies: list[int]) -> Layout:
     return Layout(gaps, rendering.origins, SLOT.join(gaps), list_slots(gaps), replies)
 
 
-def lay_out_tagged(rendering: Rendering, replies: list[int]) -> Layout:
+def lay_out_by_generation_tags(rendering: Rendering, replies: list[int]) -> Layout:
     """A layout in which whatever stood inside `{% generation %}` counts as sampled."""
     untagged = [_TAG.sub("", gap) for gap in rendering.gaps]
     layout = lay_out(Rendering(untagged, rendering.texts), replies)

@@ -100,11 +100,21 @@ def _add_rows_own_keys(row: Mapping[str, Any], request: Request) -> Request:
         raise ChatError(f"{problem}; keep one, or join them", "two system texts")
     options = request.options
     if own := row.get("chat_template_kwargs"):
-        options = {**(options or {}), **read_object(own, "`chat_template_kwargs`")}
+        options = {**(options or {}), **_read_own_options(own)}
     documents = row.get("documents") or request.documents
     return Request(
         tools=tools, documents=documents, options=options, system=system, drop=request.drop
     )
+
+
+def _read_own_options(given: Any) -> Mapping[str, Any]:
+    """A conversation is data, so it may not set `bos_token` and its like, which become tokens."""
+    options = read_object(given, "`chat_template_kwargs`")
+    for name, value in options.items():
+        if str(name).endswith(("_token", "_special_tokens")) and isinstance(value, (str, list)):
+            problem = f"its `chat_template_kwargs` set `{name:.60}`, which could forge a turn"
+            raise ChatError(f"{problem}; pass that to the method instead", "unknown option")
+    return options
 
 
 def _read_usual_message(given: Any) -> tuple[Message, int] | None:

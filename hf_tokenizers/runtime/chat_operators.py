@@ -13,7 +13,7 @@ from .chat_budget import BUDGET, CHARACTERS_PER_STEP, check_integer_bits, pay_fo
 from .chat_filters import as_html, follow, follow_claims, to_text
 from .chat_searching import align, are_equal, find_key, make_view
 from .chat_spelling import SPELLING
-from .chat_tagged_text import TaggedData, TaggedText, ask, give_up, join
+from .chat_tagged_text import TaggedData, TaggedText, ask, join, mark_unkeepable
 
 _HTML_CHARACTERS = "<>&'\""
 _ORDERS = {"lt": operator.lt, "lteq": operator.le, "gt": operator.gt, "gteq": operator.ge}
@@ -70,7 +70,7 @@ def escape_html(value: object) -> Markup:
 
 def subtract(left: Any, right: Any) -> Any:
     if isinstance(left, Set) or isinstance(right, Set):  # A dict's keys are one.
-        give_up()
+        mark_unkeepable()
         BUDGET.get().weigh([left, right])
     return left - right
 
@@ -86,7 +86,7 @@ def multiply(left: Any, right: Any) -> Any:
     if isinstance(left, Markup):
         return as_html(multiply(to_text(left), right))
     if isinstance(left, TaggedText):
-        give_up()
+        mark_unkeepable()
         return follow(operator.mul, left, right)
     return left * right
 
@@ -102,7 +102,7 @@ def modulo(left: Any, right: Any) -> Any:
     if not isinstance(left, (str, bytes)):
         return left % right
     if isinstance(left, TaggedText):
-        give_up()
+        mark_unkeepable()
     arguments = right if isinstance(right, tuple) else [right]
     BUDGET.get().pay_for_percent(to_text(left), arguments)
     return follow_claims(operator.mod, left, right)

@@ -1,7 +1,7 @@
-"""Step 5: a layout and its texts become tokenizer calls, and positions become token positions.
+"""Step 5: a layout and its texts become segments, and positions become token positions.
 
-A *call* is all the text between two tokens: the template's and the messages' together, as a stock
-tokenizer would split it. Ids travel as packed bytes, and only here do offsets count bytes.
+A *segment* is all the text between two tokens: the template's and the messages' together, as a
+stock tokenizer would split it. Ids travel as packed bytes, so offsets among them count bytes.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def get_position(place: Place) -> int:
 
 
 class Packing:
-    """A layout as `pieces` of packed ids. Each odd piece is filled by one tokenizer call."""
+    """A layout as `pieces` of packed ids. Each odd piece is filled by one segment."""
 
     def __init__(self, layout: Layout, compiler: GapCompiler, has_codes: bool) -> None:
         self._layout = layout
@@ -45,11 +45,13 @@ class Packing:
         self._gaps = compiler.compile_all(self._gap_texts)
 
         heads, ids, tails, *_ = zip(*self._gaps, strict=True)
-        # The gaps that end one call and start the next.
+        # The gaps that end one segment and start the next.
         self._breaks = [number for number, each in enumerate(ids) if each is not None]
         self.pieces: list[bytes] = [b""] * (2 * len(self._breaks) - 1)
         self.pieces[::2] = [ids[number] for number in self._breaks]
-        self._befores: Sequence[str] = tails[:-1]  # For each slot, the text before it in its call,
+        self._befores: Sequence[str] = tails[
+            :-1
+        ]  # For each slot, the text before it in its segment,
         self._afters: Sequence[str] = heads[1:]  # and the text after it.
         # The pieces that audio codes fill, each with its slot. A format writes them between cuts.
         self.codes: list[tuple[int, int]] = []
@@ -58,35 +60,35 @@ class Packing:
                 self.codes.append((2 * bisect_left(self._breaks, slot) + 1, slot))
 
     @cached_property
-    def calls_with_tools(self) -> set[int]:
+    def segments_with_tools(self) -> set[int]:
         slots = [at for at, origin in enumerate(self._layout.origins) if origin.field == "tools"]
         return {bisect_right(self._breaks, slot) - 1 for slot in slots}
 
-    def _join_calls(self, texts: Sequence[str]) -> list[str]:
+    def _join_segments(self, texts: Sequence[str]) -> list[str]:
         framed = list(map("".join, zip(self._befores, texts, self._afters)))  # noqa: B905
-        if len(self._breaks) > len(framed):  # Each call has one slot.
+        if len(self._breaks) > len(framed):  # Each segment has one slot.
             return framed
         return ["".join(framed[start:end]) for start, end in pairwise(self._breaks)]
 
-    def list_calls(self, texts: Sequence[str]) -> list[str]:
+    def list_segments(self, texts: Sequence[str]) -> list[str]:
         """What the engine is given for these texts. It holds no claimed token."""
-        calls = self._join_calls(texts)
-        if self.vocabulary.adjusts_calls:
-            calls = [self._adjust(text, number, True) for number, text in enumerate(calls)]
+        segments = self._join_segments(texts)
+        if self.vocabulary.adjusts_segments:
+            segments = [self._adjust(text, number, True) for number, text in enumerate(segments)]
         for piece, _ in self.codes:
-            calls[piece // 2] = ""
-        return calls
+            segments[piece // 2] = ""
+        return segments
 
-    def _adjust(self, text: str, call: int, is_whole: bool) -> str:
-        after = self._gaps[self._breaks[call]].tokens[-1].name
-        before = self._gaps[self._breaks[call + 1]].tokens[0].name
+    def _adjust(self, text: str, segment: int, is_whole: bool) -> str:
+        after = self._gaps[self._breaks[segment]].tokens[-1].name
+        before = self._gaps[self._breaks[segment + 1]].tokens[0].name
         return self._compiler.adjust(text, after, before if is_whole else None)
 
     def write(self, texts: Sequence[str]) -> str:
         """The chat as text, with an escape in each control string that is to stay text."""
         written = [""] * len(self.pieces)
         written[::2] = [self._gaps[number].middle for number in self._breaks]
-        written[1::2] = map(self._compiler.escape, self._join_calls(texts))
+        written[1::2] = map(self._compiler.escape, self._join_segments(texts))
         return "".join(written)
 
     def list_tokens(self) -> list[Token]:
@@ -111,7 +113,9 @@ class Packing:
         spot = gap.spots.get(key)
         if spot is None:
             offset = position - self._find_gap_start(number)
-            if gap.ids is None or offset < gap.tokens[0].start:  # A slot is before it in its call.
+            if (
+                gap.ids is None or offset < gap.tokens[0].start
+            ):  # A slot is before it in its segment.
                 return piece - 1, 0, _NEVER, position, rounds_up
             spot = self._compiler.find_spot(gap, self._gap_texts[number], offset, rounds_up)
             gap.spots[key] = spot
@@ -139,15 +143,15 @@ class Packing:
 
 
 class _Alignment:
-    """Finds places inside one call, where they depend on the texts before them."""
+    """Finds places inside one segment, where they depend on the texts before them."""
 
-    def __init__(self, packing: Packing, call: int, ids: bytes, texts: Sequence[str]) -> None:
+    def __init__(self, packing: Packing, segment: int, ids: bytes, texts: Sequence[str]) -> None:
         self._packing = packing
         self._vocabulary = packing.vocabulary
-        self._call = call
+        self._segment = segment
         self._ids = ids
-        self._first_slot = packing._breaks[call]
-        slots = slice(self._first_slot, packing._breaks[call + 1])
+        self._first_slot = packing._breaks[segment]
+        slots = slice(self._first_slot, packing._breaks[segment + 1])
         framed = zip(packing._befores[slots], texts[slots], packing._afters[slots], strict=True)
         self._strings = list(chain.from_iterable(framed))
         written = [string.encode() for string in self._strings]
@@ -164,7 +168,7 @@ class _Alignment:
         rest = packing._gap_texts[gap][: position - packing._find_gap_start(gap)]
         rest = packing._compiler.clean(rest)
         if not self._is_intact:  # The normaliser changed the text, so sizes tell nothing.
-            before = packing._adjust("".join([*self._strings[:count], rest]), self._call, False)
+            before = packing._adjust("".join([*self._strings[:count], rest]), self._segment, False)
             (prefix,) = self._vocabulary.text_encoder.encode([before])
             return self._vocabulary.measure(self._ids, prefix, rounds_up)
         size = self._string_starts[count] + len(rest.encode())

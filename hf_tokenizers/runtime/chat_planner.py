@@ -11,7 +11,7 @@ from .chat_conversation import NO_MESSAGE, Conversation, Request
 from .chat_gaps import GapCompiler
 from .chat_guards import Recorder
 from .chat_labels import KnownEdges, Labeller
-from .chat_layout import Layout, lay_out, lay_out_tagged
+from .chat_layout import Layout, lay_out, lay_out_by_generation_tags
 from .chat_losses import Loss, find_losses, refuse_losses
 from .chat_packing import Packing
 from .chat_probe_chats import claim_special_tokens
@@ -111,8 +111,8 @@ class Planner:
                 self._add_stop_token(rendering, labeller, conversation)
         refuse_losses(losses, conversation, replies, request, profile)
 
-        if renderer.surroundings.marks_tags:
-            return lay_out_tagged(rendering, replies), rendering.texts
+        if renderer.surroundings.shows_generation_tags:
+            return lay_out_by_generation_tags(rendering, replies), rendering.texts
         layout = lay_out(rendering, replies)
         if request.train_on or request.mask:
             layout.sampled = labeller.find_sampled(layout, self._list_omitted(losses, layout))

@@ -13,7 +13,7 @@ from .chat_conversation import Conversation, Request, name_message
 from .chat_profile import TemplateProfile
 from .chat_sandbox import Surroundings
 from .chat_spelling import PRIVATE, Spelling, has_private
-from .chat_tagged_text import Origin, TaggedText, give_up, join, plain, tag
+from .chat_tagged_text import Origin, TaggedText, join, mark_unkeepable, plain, tag
 from .plain_text import REASONING_KEYS, ChatError
 
 # transformers appends this to a message that is to be continued, and cuts there.
@@ -63,7 +63,7 @@ def part_texts(pieces: Iterable[Any], spelling: Spelling) -> Rendering:
 
 def _move_tokens_to_gaps(rendering: Rendering, spelling: Spelling) -> Rendering:
     """A filter blended some of the template's tokens into a text."""
-    give_up()
+    mark_unkeepable()
     gaps = rendering.gaps[:1]
     texts = []
     for text, origin, gap in zip(
@@ -98,8 +98,8 @@ class Renderer:
         self.request = request
         self.messages = messages
         self._variables = variables
-        marks_tags = request.mask == "tags" and profile.template.has_tags
-        self.surroundings = Surroundings(request.now, marks_tags)
+        shows_generation_tags = request.mask == "tags" and profile.template.has_tags
+        self.surroundings = Surroundings(request.now, shows_generation_tags)
 
     def _run(self, messages: list[Adapted], prompt: bool, **more: Any) -> list[str]:
         variables = {**self._variables, **more}
@@ -142,7 +142,7 @@ class Renderer:
         return last
 
     def _cut_at_tag(self, rendered: str) -> str:
-        give_up()
+        mark_unkeepable()
         before, found, after = plain(rendered).rpartition(CONTINUE_TAG.strip())
         if not found:
             ending = self.request.ending

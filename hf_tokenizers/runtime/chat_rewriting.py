@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from jinja2 import nodes
@@ -30,7 +31,6 @@ class TokenClaimer:
     def __init__(self, spelling: Spelling) -> None:
         self._spelling = spelling
         self.begins_tokens = False  # Whether some string ends with the start of a token.
-        self.sought: set[str] = set()
 
     def visit(self, node: nodes.Node, use: Use = "stored") -> None:
         if isinstance(node, nodes.TemplateData):
@@ -42,8 +42,6 @@ class TokenClaimer:
 
     def _claim(self, literal: str, use: Use) -> str:
         claimed = self._spelling.claim(literal)
-        if use in ("sought", "sought in part"):
-            self.sought.add(claimed)
         if use == "sought":  # Nothing will complete it.
             return claimed.replace(UNCLAIMED, "")
         # A lone "<" in a variable is more likely to be looked for than to be completed.
@@ -52,6 +50,18 @@ class TokenClaimer:
         if begun != claimed:
             self.begins_tokens = True
         return begun.replace(UNCLAIMED, "")
+
+
+def list_searched_strings(tree: nodes.Template) -> Iterator[str]:
+    """The constants that a template looks for inside other values, as in `'/no_think' in text`."""
+    calls = tree.find_all(nodes.Call)
+    needles = [_get_needle(call) for call in calls if getattr(call.node, "attr", "") != "get"]
+    for comparison in tree.find_all(nodes.Compare):
+        if comparison.ops[0].op in ("in", "notin"):
+            needles.append(comparison.expr)
+    for needle in needles:
+        if isinstance(needle, nodes.Const) and isinstance(needle.value, str):
+            yield needle.value
 
 
 def _find_use(child: nodes.Node, parent: nodes.Node, inherited: Use) -> Use:

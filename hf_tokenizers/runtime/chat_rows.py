@@ -93,8 +93,8 @@ class Row:
 
     def recall(self, engine: Engine) -> Engine:
         """An engine that does not encode again what was encoded for this row."""
-        calls = self.chat.plan.packing.list_calls(self.chat.texts)
-        known = dict(zip(calls, self.pieces[1::2], strict=True)) | {"": b""}
+        segments = self.chat.plan.packing.list_segments(self.chat.texts)
+        known = dict(zip(segments, self.pieces[1::2], strict=True)) | {"": b""}
 
         def encode(texts: list[str]) -> list[bytes]:
             missing = [text for text in texts if text not in known]
@@ -110,16 +110,16 @@ class Row:
 
 def encode_rows(chats: Sequence[Chat], engine: Engine) -> list[Row]:
     """Encode the texts of all the chats in one call of the engine."""
-    calls: list[str] = []
-    tool_texts: dict[int, str] = {}  # By their place among the calls.
+    segments: list[str] = []
+    tool_texts: dict[int, str] = {}  # By their place among the segments.
     for chat in chats:
-        start = len(calls)
-        calls += chat.plan.packing.list_calls(chat.texts)
+        start = len(segments)
+        segments += chat.plan.packing.list_segments(chat.texts)
         if chat.shares_tools:
-            for number in chat.plan.packing.calls_with_tools:
-                tool_texts[start + number] = calls[start + number]
-                calls[start + number] = ""
-    encoded = engine(calls)
+            for number in chat.plan.packing.segments_with_tools:
+                tool_texts[start + number] = segments[start + number]
+                segments[start + number] = ""
+    encoded = engine(segments)
     if tool_texts:
         remembered = chats[0].plan.packing.vocabulary.encode_remembered(list(tool_texts.values()))
         for place, ids in zip(tool_texts, remembered, strict=True):

@@ -22,14 +22,14 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from .chat_budget import BUDGET, CALL_STEPS, pay_for_result
-from .chat_calls import adapt_filters, adapt_tests, call_string_method, exhaust
-from .chat_filters import TaggedHtml, as_html, to_text
+from .chat_builtins import adapt_filters, adapt_tests, call_string_method, exhaust
+from .chat_filters import TaggedHtml, as_html, refuse_private, to_text
 from .chat_inlining import DICT_METHODS, InliningGenerator
 from .chat_operators import compare, concat_strings
 from .chat_plain_objects import PlainNamespace
 from .chat_searching import find_key
 from .chat_spelling import TAG_END, TAG_START, Spelling
-from .chat_tagged_text import TaggedData, TaggedText, give_up, join, plain
+from .chat_tagged_text import TaggedData, TaggedText, join, mark_unkeepable, plain
 
 # A template sees each of our types as the plain one that it stands for.
 _USUAL_DATE_FORMAT = re.compile(r"\D{0,64}")  # It is short, and no field has a width.
@@ -41,7 +41,7 @@ class Surroundings:
     """What a render may know besides its variables."""
 
     now: datetime | None = None  # Stops the clock.
-    marks_tags: bool = False  # Whether to show where `{% generation %}` starts and ends.
+    shows_generation_tags: bool = False  # Whether to show where `{% generation %}` starts and ends.
     dates: dict[str, str] = field(default_factory=dict)  # Each format read, with its result.
 
 
@@ -60,7 +60,7 @@ class GenerationTags(Extension):
 
 def write_generated(caller: Callable[[], str]) -> str:
     """The body of `{% generation %}`."""
-    if SURROUNDINGS.get().marks_tags:
+    if SURROUNDINGS.get().shows_generation_tags:
         return join((TAG_START, caller(), TAG_END))
     return caller()
 
@@ -131,7 +131,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
             args = (find_key(owner, args[0]), *args[1:])
         if isinstance(owner, (list, tuple)) and name == "count" and len(args) == 1:
             return sum(compare("eq", item, args[0]) for item in owner)
-        return pay_for_result(super().call(context, function, *args, **kwargs))
+        result = pay_for_result(super().call(context, function, *args, **kwargs))
+        return refuse_private(result) if isinstance(owner, bytes) else result
 
     def bind(self, context: Context, function: Any) -> Callable[..., Any]:
         """`function`, ready to be called through the sandbox."""
@@ -151,7 +152,7 @@ def _open_stock_environment() -> Environment:
 
 def _read_clock(format: str) -> str:
     if isinstance(format, TaggedText):
-        give_up()
+        mark_unkeepable()
     format = plain(format)
     if not _USUAL_DATE_FORMAT.fullmatch(format):
         BUDGET.get().pay_for_percent(format, [])

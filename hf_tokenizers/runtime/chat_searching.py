@@ -14,7 +14,7 @@ from typing import Any
 from .chat_budget import BUDGET, CALL_STEPS, CHARACTERS_PER_STEP, SHORT_TEXT
 from .chat_filters import follow, join_with, to_text
 from .chat_spelling import SPELLING, Spelling, has_private
-from .chat_tagged_text import TaggedText, ask, give_up, plain
+from .chat_tagged_text import TaggedText, ask, mark_unkeepable, plain
 
 
 def make_view(text: str, claimed: Collection[str] = ()) -> str:
@@ -25,7 +25,7 @@ def make_view(text: str, claimed: Collection[str] = ()) -> str:
     if view == plain(text):
         return text
     if isinstance(text, TaggedText):
-        give_up()
+        mark_unkeepable()
     return view
 
 
@@ -85,7 +85,7 @@ def strip(name: str, text: str, characters: str | None = None, /) -> str:
         return getattr(text, name)()
     budget.spend_steps(len(text) * (1 + len(characters) // 8) // CHARACTERS_PER_STEP)
     if isinstance(characters, TaggedText):
-        give_up()
+        mark_unkeepable()
     characters = plain(make_view(characters))
     if SPELLING.get().is_inert(characters) or not has_private(text):
         return getattr(text, name)(characters)
@@ -136,7 +136,7 @@ def replace(name: str, text: str, old: str, new: str, count: int = -1, /) -> str
     """`text.replace(old, new, count)`. What the template takes out by name is not lost."""
     new = _require_string(new)
     if not _require_string(old):
-        give_up()
+        mark_unkeepable()
         BUDGET.get().spend_characters((len(text) + 1) * (len(new) + 1))
         return follow(str.replace, text, "", new, count)
     pieces = split("split", text, old, count)
@@ -173,7 +173,7 @@ def _cut_at_blanks(text: str, pieces: Sequence[str]) -> list[str]:
 def _cut(text: str, spans: Sequence[tuple[int, int]], separator: str) -> list[str]:
     BUDGET.get().spend_steps(2 * len(spans))
     if isinstance(separator, TaggedText):
-        give_up()
+        mark_unkeepable()
     if isinstance(text, TaggedText):
         text.note_separator(plain(separator))
         return [text.cut(start, end) for start, end in spans]

@@ -49,6 +49,7 @@ class TokenFinder:
         self.tokens = frozenset(tokens)
         self.initials = tuple(sorted({token[0] for token in tokens}))
         self._pattern = re.compile(match_any(tokens))
+        self._longest = max(map(len, tokens), default=0)
 
     def occur_in(self, text: str) -> bool:
         for initial in self.initials:  # Far quicker than the search, which few texts need.
@@ -58,14 +59,22 @@ class TokenFinder:
 
     def find_all(self, text: str) -> Iterator[Token]:
         """Each token in turn, the longest where several start at one place."""
-        for found in self._pattern.finditer(text):
-            if found[0] in self.tokens:
-                yield Token(found[0], *found.span())
+        position = 0
+        while found := self._pattern.search(text, position):
+            token = self._read(found)
+            position = token.end if token else found.start() + 1
+            if token:
+                yield token
 
     def find_at(self, text: str, position: int) -> Token | None:
         found = self._pattern.match(text, position)
-        if found and found[0] in self.tokens:
-            return Token(found[0], *found.span())
+        return self._read(found) if found else None
+
+    def _read(self, found: re.Match[str]) -> Token | None:
+        """The pattern also matches numbers that no token has. A shorter token may start there."""
+        for size in range(min(len(found[0]), self._longest), 0, -1):
+            if found[0][:size] in self.tokens:
+                return Token(found[0][:size], found.start(), found.start() + size)
         return None
 
     def escape(self, text: str) -> str:
@@ -74,20 +83,26 @@ class TokenFinder:
         start = position = 0
         while found := self._pattern.search(text, position):
             position = found.start() + 1
-            if found[0] in self.tokens:
+            if self._read(found):
                 pieces.append(text[start:position])
                 start = position
         return ESCAPE.join([*pieces, text[start:]])
 
 
 class Spelling:
-    """The private characters of one template on one vocabulary."""
+    """The private characters of one template on one vocabulary. There are three kinds:
+
+    - `_own`, one for each token: it can only ever become that token.
+    - `_shared`, one for each initial such as "<": for the whole tokens that got none of their own,
+      since numbered ones come in thousands.
+    - `_begun`, one for each initial: for the start of a token that the template completes.
+    """
 
     def __init__(self, tokens: Collection[str], literals: Iterable[str]) -> None:
         self.finder = TokenFinder({*tokens, THINK, THINK_END, CUT})
         self._sorted = sorted(tokens)
         self._longest = max(map(len, tokens), default=0)
-        self._public: dict[str, str] = {}
+        self._initial_of: dict[str, str] = {}  # What each private character stands for.
         self._begun = {initial: self._allot(initial) for initial in self.finder.initials}
         self._shared = {initial: self._allot(initial) for initial in self.finder.initials}
         # A token has a character to itself, while there is room. So it stays that token or none,
@@ -95,17 +110,18 @@ class Spelling:
         named = {token.name for text in literals for token in self.finder.find_all(text)}
         unnumbered = {token for token in self.finder.tokens if not _DIGIT.search(token)}
         wanted = [*sorted(named), *sorted(unnumbered - named)]
-        room = len(_CLAIMING) - len(self._public)
+        room = len(_CLAIMING) - len(self._initial_of)
         self._own = {token: self._allot(token[0]) for token in wanted[:room]}
+        # For each claimed token, the first character that it has when it is put together instead.
         self._whole = {self.claim_token(token): self._begun[token[0]] for token in self._own}
-        self._initials = frozenset((*self.finder.initials, *self._public))
+        self._initials = frozenset((*self.finder.initials, *self._initial_of))
         self._owners = {private: token.lower() for token, private in self._own.items()}
 
     def _allot(self, initial: str) -> str:
-        if len(self._public) == len(_CLAIMING):
+        if len(self._initial_of) == len(_CLAIMING):
             raise ValueError(f"the added tokens begin with over {len(_CLAIMING):,} characters")
-        private = chr(_CLAIMING[len(self._public)])
-        self._public[private] = initial
+        private = chr(_CLAIMING[len(self._initial_of)])
+        self._initial_of[private] = initial
         return private
 
     def claim_token(self, token: str) -> str:
@@ -142,9 +158,9 @@ class Spelling:
         """The ordinary spelling, of the same length. With `initials`, of those characters alone."""
         if text.isascii():
             return text
-        for private in set(PRIVATE.findall(text)).intersection(self._public):
-            if initials is None or self._public[private] in initials:
-                text = text.replace(private, self._public[private])
+        for private in set(PRIVATE.findall(text)).intersection(self._initial_of):
+            if initials is None or self._initial_of[private] in initials:
+                text = text.replace(private, self._initial_of[private])
         return text
 
     def restore_except(self, text: str, names: Collection[str]) -> str:
@@ -185,11 +201,16 @@ class Spelling:
             token = self.finder.find_at(restored, private.start())
             if token is None or (tokens and token.start < tokens[-1].end):
                 continue
-            name = token.name.lower()  # A template may change the case of its own tokens.
-            is_completed = private[0] in self._begun.values()
-            if self._owners.get(private[0], name) == name and not (is_completed and named_only):
+            if self._may_become(private[0], token.name, named_only):
                 tokens.append(token)
         return tokens
+
+    def _may_become(self, private: str, token: str, named_only: bool) -> bool:
+        if private in self._owners:  # A template may change the case of its own tokens.
+            return self._owners[private] == token.lower()
+        if private == self._begun[token[0]]:
+            return not named_only
+        return private == self._shared[token[0]]
 
 
 SPELLING: ContextVar[Spelling] = ContextVar("spelling")  # Of the template that is being rendered.

@@ -80,7 +80,7 @@ class Watcher(Protocol):
 
     def note_answer(self, question: Callable[..., Any], values: Sequence[Any]) -> Any: ...
 
-    def give_up(self) -> None: ...
+    def mark_unkeepable(self) -> None: ...
 
 
 WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
@@ -93,10 +93,10 @@ def ask(question: Callable[..., Answer], *values: Any) -> Answer:
     return question(*values)
 
 
-def give_up() -> None:
+def mark_unkeepable() -> None:
     """This render depends on its texts in a way that is not recorded, so it is not kept."""
     if watcher := WATCHER.get():
-        watcher.give_up()
+        watcher.mark_unkeepable()
 
 
 class TaggedText(str):
@@ -134,7 +134,7 @@ class TaggedText(str):
         return join(list(self)[key])
 
     def __iter__(self) -> Iterator[str]:
-        give_up()
+        mark_unkeepable()
         for piece in self.list_pieces():
             for position in range(len(piece)):
                 yield piece[position]
@@ -164,7 +164,7 @@ class TaggedText(str):
 
     def note_separator(self, separator: str) -> None:
         """The template is cutting this text at `separator`, so that is not lost if left out."""
-        give_up()
+        mark_unkeepable()
         pay_for_steps(CALL_STEPS * len(self.list_pieces()))
         for piece in self.list_pieces():
             if isinstance(piece, TaggedText) and piece.origin:
@@ -172,7 +172,7 @@ class TaggedText(str):
 
     def cut(self, start: int, end: int) -> str:
         """The slice from `start` to `end`."""
-        give_up()
+        mark_unkeepable()
         if start >= end:
             return ""
         if end - start == len(self):

@@ -13,8 +13,8 @@ from .chat_tagged_text import (
     TaggedText,
     TaggedTool,
     ask,
-    give_up,
     join,
+    mark_unkeepable,
     plain,
     tag,
 )
@@ -44,7 +44,7 @@ class Tagger:
         if not text:
             return ""
         if text.isspace():
-            give_up()
+            mark_unkeepable()
             return plain(text)
         if origin.untrained or (tokens.initials and ask(tokens.occur_in, text)):
             return self.tag_around(text, list(tokens.find_all(text)), origin)
@@ -60,7 +60,7 @@ class Tagger:
     ) -> str:
         """Claim `tokens`, and tag each text between them. Those before `reasoning_end` are
         reasoning."""
-        give_up()
+        mark_unkeepable()
         text = plain(text)
         pieces = []
         position = 0
@@ -86,7 +86,7 @@ class Tagger:
     def tag_object(self, value: dict[str, Any], origin: Origin) -> dict[str, Any]:
         """A call's arguments, or a result that is an object."""
         if self.allowed.tokens:
-            give_up()
+            mark_unkeepable()
             return self.tag_value(value, origin)
         if value:
             self.required.append(origin)
@@ -100,7 +100,7 @@ class Tagger:
         return data
 
     def _open_object(self, value: dict[str, Any], origin: Origin) -> dict[str, Any]:
-        give_up()
+        mark_unkeepable()
         inner = Tagger(self._template, self.allowed)
         origin.parts = inner.required
         return inner.tag_value(value, origin)

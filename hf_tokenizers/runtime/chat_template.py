@@ -27,7 +27,7 @@ from .chat_operators import (
     take_slice,
 )
 from .chat_plain_objects import PLAIN_LOOP_ATTRIBUTES, PlainLoop, PlainNamespace, open_plain_loop
-from .chat_rewriting import OperatorRewriter, TokenClaimer
+from .chat_rewriting import OperatorRewriter, TokenClaimer, list_searched_strings
 from .chat_sandbox import SURROUNDINGS, Sandbox, Surroundings, write_generated
 from .chat_spelling import PRIVATE, SPELLING, UNCLAIMED, Spelling
 from .plain_text import ChatError
@@ -43,7 +43,10 @@ _HELPERS = (
     *(compare, contains, count_to_one, to_text, to_output, write_generated),
     *(pay_for_loop, pay_for_reading, pay_for_steps, PlainLoop, PlainNamespace),
 )
-_KEY_OR_ROLE = re.compile(r"[a-z_]*|\W*")
+# Keys that a template looks for in a message or a part.
+_USUAL_KEYS = frozenset(
+    ("content", "tool_calls", "thinking", "image", "image_url", "video", "audio")
+)
 
 
 class ChatTemplate:
@@ -93,7 +96,7 @@ class ChatTemplate:
         # If so, names and keys must be tagged too, so that they cannot complete a token.
         self.begins_tokens = claimer.begins_tokens
         # What a user can type to change the generation prompt, such as /no_think.
-        self.switches = tuple(sorted(filter(_could_be_switch, claimer.sought)))
+        self.switches = _list_switches(tree)
 
         tree = OperatorRewriter(sandbox.writes_html).visit(tree)
         self._compiled = sandbox.from_string(tree.set_environment(sandbox))
@@ -157,8 +160,15 @@ def _list_mapped_filters(node: nodes.Filter) -> Set[str]:
     return set(names)
 
 
-def _could_be_switch(sought: str) -> bool:
-    return not (_KEY_OR_ROLE.fullmatch(sought) or PRIVATE.search(sought))
+def _list_switches(tree: nodes.Template) -> tuple[str, ...]:
+    """In lower case. Tokens cannot be typed, and keys are looked for in dicts."""
+    keys = {node.attr for node in tree.find_all(nodes.Getattr)}
+    for node in tree.find_all(nodes.Getitem):
+        if isinstance(node.arg, nodes.Const):
+            keys.add(node.arg.value)
+    searched = set(list_searched_strings(tree)) - keys - _USUAL_KEYS
+    words = {text.lower() for text in searched if re.search(r"\w", text)}
+    return tuple(sorted(word for word in words if not PRIVATE.search(word)))
 
 
 def _has_plain_loops(tree: nodes.Template) -> bool:

@@ -85,7 +85,7 @@ class Vocabulary:
     def __post_init__(self) -> None:
         reserved = {**self.control_tokens, **self.marker_tokens}
         self.packed_tokens = {token: pack([token_id]) for token, token_id in reserved.items()}
-        self.adjusts_calls = bool(self.strips_left or self.strips_right or self.first_prefix)
+        self.adjusts_segments = bool(self.strips_left or self.strips_right or self.first_prefix)
         self.token_bytes.update(dict.fromkeys([IGNORED, *self.control_tokens.values()], b""))
         self.token_bytes.update({i: marker.encode() for marker, i in self.marker_tokens.items()})
 

@@ -34,7 +34,7 @@ from .chat_filters import (
 from .chat_operators import compare, contains, escape_html, measure, modulo
 from .chat_searching import partition, remove_end, replace, search, split, split_lines, strip
 from .chat_spelling import has_private
-from .chat_tagged_text import TaggedData, TaggedText, give_up, plain
+from .chat_tagged_text import TaggedData, TaggedText, mark_unkeepable, plain
 
 Function = Callable[..., Any]
 
@@ -112,7 +112,7 @@ def _call_on_html(html: Markup, name: str, args: list[Any], kwargs: dict[str, An
 def _pay_for_call(name: str, subject: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     BUDGET.get().pay_for_call(name, subject, [*args, *kwargs.values()])
     if name in GROWING and isinstance(subject, TaggedText):
-        give_up()  # A kept layout would do the same to any other text, with no budget.
+        mark_unkeepable()  # A kept layout would do the same to any other text, with no budget.
 
 
 class _PayingFormatter(SandboxedFormatter):
