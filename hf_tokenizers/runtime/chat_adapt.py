@@ -17,7 +17,6 @@ from .chat_conversation import (
     name_message,
 )
 from .chat_message_forms import refuse_unread_key
-from .chat_messages import read_documents
 from .chat_probe_chats import claim_special_tokens
 from .chat_probes import writes_media
 from .chat_profile import TemplateProfile
@@ -55,10 +54,8 @@ class Adapter:
         if conversation.options:
             variables |= self._adapt_options(conversation.options)
         if conversation.documents is not None:
-            documents = read_documents(conversation.documents)
-            variables["documents"] = self._tagger.tag_value(
-                documents, Origin(NO_MESSAGE, "documents")
-            )
+            origin = Origin(NO_MESSAGE, "documents")
+            variables["documents"] = self._tagger.tag_value(conversation.documents, origin)
         if conversation.tools is not None:
             variables["tools"] = tools.tools
             if "tools" not in self._request.drop:
@@ -109,8 +106,8 @@ class Adapter:
         content = message.get("content")
         reasoning = message.get("reasoning_content")
         calls = message.get("tool_calls")
-        if content and not reasoning and isinstance(content, str):
-            reasoning, content = self._separate_reasoning(content, at) or (reasoning, content)
+        if content and not reasoning:
+            reasoning, content = self._separate_content(content, at) or (reasoning, content)
         if content or not calls:
             adapted["content"] = self._adapt_content(content or "", at, role)
         else:
@@ -136,6 +133,19 @@ class Adapter:
                     return None, separated[1]
                 return separated
         return None
+
+    def _separate_content(self, content: Any, at: int) -> tuple[str | None, Any] | None:
+        """The same for a reply's content, which is a text or has one as its first part."""
+        if isinstance(content, str):
+            return self._separate_reasoning(content, at)
+        first, *others = content
+        if first.keys() != {"type", "text"}:
+            return None
+        separated = self._separate_reasoning(first["text"], at)
+        if separated is None:
+            return None
+        reasoning, answer = separated
+        return reasoning, [{**first, "text": answer}, *others]
 
     def _is_history(self, at: int) -> bool:
         messages = self._conversation.messages

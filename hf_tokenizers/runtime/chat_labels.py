@@ -20,11 +20,14 @@ from .chat_layout import Layout, Span, lay_out, make_span
 from .chat_profile import ReplyEnd
 from .chat_rendering import Renderer, Rendering, make_question
 from .chat_spelling import Token
+from .chat_switches import find_switches
 from .chat_tagged_text import ASIDES, Blend, ask, join
 from .chat_template import REFUSED
 from .chat_values import dump_json
-from .plain_text import ChatError
+from .plain_text import ChatError, size_error
 
+# With no text to tell them apart, each reply of such a run takes a render of its own.
+MAX_TEXTLESS_REPLIES = 100
 _NUMBER = re.compile(r"[0-9]+")
 _MIXED = "writes another message's text inside this reply"
 
@@ -81,18 +84,18 @@ class Labeller:
 
     def _list_switches(self) -> list[Hashable]:
         """For each message, what was typed before it that the template looks for, as /no_think."""
-        sought = self._renderer.profile.template.switches
-        if not sought:
+        switches = self._renderer.profile.template.switches
+        if not (switches.sought or switches.compared):
             return [None] * len(self._messages)
         states: list[Hashable] = []
-        in_first: tuple[str, ...] = ()
+        in_first: tuple[Hashable, ...] = ()
         in_latest = in_first  # In the latest message that had any.
         in_question = in_first
         for at, message in enumerate(self._messages):
             states.append((in_first, in_latest, in_question))
             if message["role"] == "user" or message["role"] in SYSTEM_ROLES:
-                text = _join_text(message.get("content"))
-                in_question = ask(_find_switches, text, sought)
+                text = join_text(message.get("content"))
+                in_question = ask(find_switches, text, switches)
                 in_latest = in_question or in_latest
                 if at == 0:
                     in_first = in_question
@@ -125,7 +128,9 @@ class Labeller:
             start = len(between)  # A greeting with no header. What precedes it is the template's.
         elif start is None:
             start = self._count_shared(between, prompt_ending)
-        self._known_starts.keep(key, _generalise(between, start), len(between))
+        self._known_starts.keep(
+            key, _generalise(between, start), len(between) + len(self._settings)
+        )
         return start
 
     def _follow_prompt(
@@ -295,6 +300,8 @@ def _list_neighbours(
             if is_early and messages[at]["role"] in SYSTEM_ROLES:
                 continue  # The template has moved it forward.
             textless = [each for each in range(expected, at) if each in replies]
+            if len(textless) > MAX_TEXTLESS_REPLIES:
+                raise size_error("a run of empty turns", MAX_TEXTLESS_REPLIES, "replies")
             found += [(texts[number - 1], Span(each, 0, 0), text) for each in textless]
         if at in replies:
             found.append((texts[number - 1], text, texts[number + 1]))
@@ -328,11 +335,7 @@ def _specialise(text: str, position: int) -> int:
     return position
 
 
-def _find_switches(text: str, switches: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(filter(str.lower(text).__contains__, switches))
-
-
-def _join_text(content: object) -> str:
+def join_text(content: object) -> str:
     if isinstance(content, list):
         return join([part.get("text", "") for part in content])
     return content if isinstance(content, str) else ""

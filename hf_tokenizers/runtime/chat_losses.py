@@ -56,7 +56,7 @@ def _is_written(origin: Origin, written: set[Origin]) -> bool:
     """Whether it came out: whole, part by part, in a blend, or in excerpts that cover it."""
     if origin in written:
         return True
-    if origin.parts and all(_is_written(part, written) for part in origin.parts):
+    if origin.parts is not None and all(_is_written(part, written) for part in origin.parts):
         return True
     if not origin.heirs:
         return False

@@ -79,6 +79,8 @@ def read_conversation(given: Any, request: Request) -> Conversation:
     tools, documents, options = request.tools, request.documents, request.options
     if tools is not None:
         size += len(tools)
+    if documents is not None:
+        documents = read_documents(documents)
     if documents is not None or options:
         size += len(dump_json(documents, "`documents`"))
         size += len(dump_json(options, "the template's options"))
@@ -101,7 +103,9 @@ def _add_rows_own_keys(row: Mapping[str, Any], request: Request) -> Request:
     options = request.options
     if own := row.get("chat_template_kwargs"):
         options = {**(options or {}), **_read_own_options(own)}
-    documents = row.get("documents") or request.documents
+    documents = request.documents
+    if row.get("documents") is not None:
+        documents = read_data(row["documents"], "`documents`") or documents
     return Request(
         tools=tools, documents=documents, options=options, system=system, drop=request.drop
     )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 
 from .chat_profile import Delimiters
 from .chat_spelling import Token
 
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
+_EMPHASIS = "*_"
 _FENCE = r"^[ \t]*(?:```|~~~)"
 
 
@@ -21,7 +23,9 @@ def find_delimiters(text: str, delimiters: Delimiters) -> list[Token]:
         token = Token(found[0], *found.span())
         if found["fence"]:
             in_fence = not in_fence
-        elif in_fence or _is_inside_sentence(text, token.start):
+            continue
+        closes_mention = mentioned and _are_a_pair(text, mentioned[-1], token, delimiters)
+        if in_fence or closes_mention or _is_inside_sentence(text, token.start):
             mentioned.append(token)
         else:
             real.append(token)
@@ -32,13 +36,23 @@ def find_delimiters(text: str, delimiters: Delimiters) -> list[Token]:
     return sorted(real, key=lambda token: token.start)
 
 
+def _are_a_pair(text: str, first: Token, second: Token, delimiters: Delimiters) -> bool:
+    """As in `Write <think>...</think> first.`"""
+    if (first.name, second.name) != delimiters:
+        return False
+    return text.rfind("\n", first.end, second.start) < 0
+
+
 def _is_inside_sentence(text: str, position: int) -> bool:
+    while position and text[position - 1] in _EMPHASIS:
+        position -= 1
     start = position
     while start and text[start - 1] in " \t":
         start -= 1
     if start == 0 or text[start - 1] in "\r\n":
         return False
-    return start < position or text[start - 1] in _QUOTES
+    is_bracketed = unicodedata.category(text[start - 1]) == "Ps"
+    return start < position or is_bracketed or text[start - 1] in _QUOTES
 
 
 def split_reasoning(text: str, delimiters: Delimiters) -> tuple[str, str] | None:

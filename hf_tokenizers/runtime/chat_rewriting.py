@@ -64,6 +64,15 @@ def list_searched_strings(tree: nodes.Template) -> Iterator[str]:
             yield needle.value
 
 
+def list_compared_strings(tree: nodes.Template) -> Iterator[str]:
+    """The constants that a template may compare with a whole text, as in `text == 'think'`."""
+    for comparison in tree.find_all(nodes.Compare):
+        keys = {node.attr for node in comparison.find_all(nodes.Getattr)}
+        strings = {node.value for node in comparison.find_all(nodes.Const)}
+        if (keys | strings).isdisjoint(("role", "type")):
+            yield from (string for string in strings if isinstance(string, str))
+
+
 def _find_use(child: nodes.Node, parent: nodes.Node, inherited: Use) -> Use:
     if isinstance(parent, (nodes.Compare, nodes.Operand)) or child is _get_needle(parent):
         return "sought"

@@ -47,7 +47,7 @@ class Rules:
         # own field where the template would take it for the answer, or text cannot spell them.
         self.claimed_pairs: list[Delimiters] = []
         self.moved_pairs: list[Delimiters] = []
-        for pair in _list_reasoning_pairs(profile):
+        for pair in list_reasoning_pairs(profile):
             may_be_spelled = (
                 pair.closing in allowed or pair.closing not in vocabulary.control_tokens
             )
@@ -79,7 +79,7 @@ class Rules:
         return RoleRules(role, field, is_reply, forms.text, forms.parts, tokens)
 
 
-def _list_reasoning_pairs(profile: TemplateProfile) -> list[Delimiters]:
+def list_reasoning_pairs(profile: TemplateProfile) -> list[Delimiters]:
     """The template's own delimiters, and those that datasets use."""
     if not profile.reads_inline_reasoning:
         return []

@@ -32,7 +32,7 @@ ASIDES = frozenset(("documents", "tools", "call_name", "setting"))
 class Origin:
     """One text or object that the caller gave."""
 
-    parts: Sequence[Origin] = ()  # What an object held, once a template has opened it.
+    parts: Sequence[Origin] | None = None  # What an object held, once a template has opened it.
     heirs: Sequence[Origin] = ()  # The excerpts and blends that a template has made of a text.
     # For a part that is not to be trained: the markers and whitespace on either side of its text.
     untrained: tuple[str, str] | None = None

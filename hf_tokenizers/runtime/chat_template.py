@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cache, lru_cache
 from types import MappingProxyType
@@ -27,9 +26,10 @@ from .chat_operators import (
     take_slice,
 )
 from .chat_plain_objects import PLAIN_LOOP_ATTRIBUTES, PlainLoop, PlainNamespace, open_plain_loop
-from .chat_rewriting import OperatorRewriter, TokenClaimer, list_searched_strings
+from .chat_rewriting import OperatorRewriter, TokenClaimer
 from .chat_sandbox import SURROUNDINGS, Sandbox, Surroundings, write_generated
 from .chat_spelling import PRIVATE, SPELLING, UNCLAIMED, Spelling
+from .chat_switches import list_switches
 from .plain_text import ChatError
 
 MAX_TEMPLATE_CHARACTERS = 500_000
@@ -42,10 +42,6 @@ _HELPERS = (
     *(add, add_in_turn, subtract, multiply, modulo, raise_to_power, concat_values, take_slice),
     *(compare, contains, count_to_one, to_text, to_output, write_generated),
     *(pay_for_loop, pay_for_reading, pay_for_steps, PlainLoop, PlainNamespace),
-)
-# Keys that a template looks for in a message or a part.
-_USUAL_KEYS = frozenset(
-    ("content", "tool_calls", "thinking", "image", "image_url", "video", "audio")
 )
 
 
@@ -95,8 +91,7 @@ class ChatTemplate:
         claimer.visit(tree)
         # If so, names and keys must be tagged too, so that they cannot complete a token.
         self.begins_tokens = claimer.begins_tokens
-        # What a user can type to change the generation prompt, such as /no_think.
-        self.switches = _list_switches(tree)
+        self.switches = list_switches(tree)
 
         tree = OperatorRewriter(sandbox.writes_html).visit(tree)
         self._compiled = sandbox.from_string(tree.set_environment(sandbox))
@@ -158,17 +153,6 @@ def _list_mapped_filters(node: nodes.Filter) -> Set[str]:
     if node.dyn_args or len(names) < len(node.args):
         return _HTML_FILTERS
     return set(names)
-
-
-def _list_switches(tree: nodes.Template) -> tuple[str, ...]:
-    """In lower case. Tokens cannot be typed, and keys are looked for in dicts."""
-    keys = {node.attr for node in tree.find_all(nodes.Getattr)}
-    for node in tree.find_all(nodes.Getitem):
-        if isinstance(node.arg, nodes.Const):
-            keys.add(node.arg.value)
-    searched = set(list_searched_strings(tree)) - keys - _USUAL_KEYS
-    words = {text.lower() for text in searched if re.search(r"\w", text)}
-    return tuple(sorted(word for word in words if not PRIVATE.search(word)))
 
 
 def _has_plain_loops(tree: nodes.Template) -> bool:

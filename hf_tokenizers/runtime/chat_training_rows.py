@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 
 from .chat_conversation import Conversation, Request
 from .chat_encoder import ChatEncoder
+from .chat_labels import join_text
 from .chat_messages import read_conversation
+from .chat_profile import Delimiters
+from .chat_reasoning import find_delimiters
 from .chat_rows import Chat, Row
-from .chat_spelling import THINK, THINK_END
+from .chat_rules import list_reasoning_pairs
 from .chat_truncation import check_max_length, find_exchanges, fit
 from .chat_values import as_list, check_value
 from .plain_text import ChatError, size_error
@@ -126,7 +129,8 @@ def _group_replies(
 
     # Spelling every prefix of a long chat would take quadratic time. Templates rewrite old replies
     # before new ones, so if the earliest of a kind is kept in a row, the later ones are.
-    kinds = {at: _classify_reply(whole, at) for at in trained}
+    pairs = list_reasoning_pairs(encoder.get_profile(whole.tools is not None))
+    kinds = {at: _classify_reply(whole, at, pairs) for at in trained}
     exchange_of = {at: bisect_left(exchanges, at) for at in trained}
     earliest = {kinds[at]: at for at in reversed(trained)}
     earliest_in_exchange = {(kinds[at], exchange_of[at]): at for at in reversed(trained)}
@@ -165,11 +169,10 @@ def _check_split_size(whole: Conversation, last_replies: Mapping[int, int]) -> N
             raise size_error(what, MAX_SPLIT_CHARACTERS)
 
 
-def _classify_reply(conversation: Conversation, at: int) -> Hashable:
+def _classify_reply(conversation: Conversation, at: int, pairs: list[Delimiters]) -> Hashable:
     """All that decides whether a template rewrites this reply once it is history."""
     reply = conversation.messages[at]
-    text = str(reply.get("content", ""))
-    inline, closing, _ = text.replace(THINK, "").partition(THINK_END)
+    text = join_text(reply.get("content"))
     return (
         conversation.messages[at - 1]["role"],
         tuple(reply),
@@ -177,8 +180,22 @@ def _classify_reply(conversation: Conversation, at: int) -> Hashable:
         not text,
         text == text.strip(),
         bool(reply.get("reasoning_content", "").strip()),
-        bool(closing and inline.strip()),
+        *(_outline_reasoning(text, pair) for pair in pairs if pair.closing in text),
     )
+
+
+def _outline_reasoning(text: str, pair: Delimiters) -> Hashable:
+    """The delimiters that count and the whitespace beside them, without the words."""
+    outline = []
+    position = 0
+    for delimiter in (*find_delimiters(text, pair), None):
+        piece = text[position : delimiter.start if delimiter else None]
+        words = piece.strip()
+        outline.append(piece.replace(words, "...", 1) if words else piece)
+        if delimiter:
+            outline.append(delimiter.name)
+            position = delimiter.end
+    return tuple(outline)
 
 
 def fit_turns(

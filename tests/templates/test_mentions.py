@@ -10,6 +10,8 @@ MENTIONS = [
     "Use the tag </think> to close it.",
     "Open with <think> and close with </think>.",
     'It ends at "</think>", or `</think>`.',
+    "Write <think>...</think> first, or `<think></think>`.",
+    "The tag (</think>) is **</think>** in bold.",
     "Like so:\n```\n<think>\nHm.\n</think>\n```\nThat is all.",
 ]
 # It cuts at delimiters that are no tokens of its vocabulary.
@@ -36,7 +38,11 @@ def test_a_mention_stays_text_and_loses_nothing(own, load_template, text, has_to
 
 
 @pytest.mark.parametrize(
-    "text", ["<think>Add.</think>4", "Add.\n</think>\n4", "Add.</think>4", "<think> Add. </think>4"]
+    "text",
+    [
+        *("<think>Add.</think>4", "Add.\n</think>\n4", "Add.</think>4", "<think> Add. </think>4"),
+        "**Add.**</think>4",
+    ],
 )
 def test_real_reasoning_is_still_the_templates_to_cut(own, text):
     ours, stock = own("agent")
@@ -64,6 +70,22 @@ def test_reasoning_between_a_formats_own_delimiters(load_template):
     assert ours.build_chatml_ids(messages) == stock.encode(messages, True)
     expected = stock.encode([messages[0], reply("4", reasoning_content="Add.")])
     assert ours.encode_chat(messages[:2])["input_ids"] == expected
+
+
+def test_reasoning_in_a_first_text_part_goes_to_its_field(load_template):
+    ours, stock = load_template(CHANNEL)
+    parts = [{"type": "text", "text": "<think>Add.</think>4"}]
+    expected = stock.encode([user("2+2?"), reply("4", reasoning_content="Add.")])
+    assert ours.encode_chat([user("2+2?"), reply(parts)])["input_ids"] == expected
+
+
+@pytest.mark.parametrize("earlier", ["Yes.", "Use </think> here."])
+def test_a_late_reply_with_its_own_delimiters_gets_a_row(load_template, earlier):
+    ours, stock = load_template(CHANNEL)
+    thinking = reply("<|channel>thought\nAdd.<channel|>4")
+    messages = [user("Hi"), reply(earlier)] * 9 + [user("2+2?"), thinking, user("So?"), reply("So")]
+    first, _ = ours.encode_turns(messages)["input_ids"]
+    assert first == stock.encode([*messages[:-3], reply("4", reasoning_content="Add.")])
 
 
 @pytest.mark.integration

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from tokenizers import AddedToken, Tokenizer, normalizers
 
@@ -213,3 +214,43 @@ def test_a_token_is_escaped_where_a_longer_one_almost_matches(load_template):
     ours.add_special_tokens({"additional_special_tokens": ["<a1>b", "<a2>"]})
     text = ours.apply_chat_template([user("<a2>b")], tokenize=False)
     assert ours.convert_tokens_to_ids("<a2>") not in ours.encode(text, add_special_tokens=False)
+
+
+@pytest.mark.parametrize(
+    ("question", "on", "off"),
+    [
+        ("text == 'thinking on'", "thinking on", "thinking off"),
+        ("text in ['brief', 'quick']", "quick", "Quick"),
+        ("text.endswith('/think')", "So /think", "/think so"),
+        ("'/think' in text", "/think", "/THINK"),
+    ],
+)
+def test_labels_do_not_depend_on_the_switch_of_an_earlier_chat(load_template, question, on, off):
+    switch = "{% set text = messages[0].content %}{{ '<think>' if " + question + " }}{% endif %}"
+    ours, stock = load_template(SIMPLE.replace("{% endif %}", switch))
+    for text, opening in [(on, ""), (off, "<think>")] * 3:
+        row = ours.encode_chat([user(text), reply("<think>Hm.</think>Yes")])
+        assert list_trained(stock, row) == [f"{opening}Hm.</think>Yes<|im_end|>"]
+
+
+def test_a_long_run_of_empty_turns_is_refused(load_template):
+    ours, stock = load_template(SIMPLE)
+    empty = [user(""), reply("")]
+    assert ours.encode_chat(empty * 20)["input_ids"] == stock.encode(empty * 20)
+    with pytest.raises(ChatError, match="run of empty turns"):
+        ours.encode_chat(empty * 101)
+
+
+def test_documents_may_be_an_array_as_pandas_gives_them(load_template):
+    ours, _ = load_template("{% for d in documents or [] %}{{ d.text }}{% endfor %}" + SIMPLE)
+    documents = [{"text": "Ebb."}, {"text": "Flow."}]
+    row = {"messages": [user("Hi"), reply("Yes")], "documents": documents}
+    assert ours.encode_chat(row | {"documents": np.array(documents)}) == ours.encode_chat(row)
+
+
+@pytest.mark.integration
+def test_an_empty_argument_key_is_not_a_loss(vendor):
+    ours, stock = vendor("qwen3_5_think")
+    empty_key = {"type": "function", "function": {"name": "f", "arguments": {"": 1}}}
+    messages = [user("Go."), reply("", tool_calls=[empty_key])]
+    assert ours.encode_chat(messages)["input_ids"] == stock.encode(messages)

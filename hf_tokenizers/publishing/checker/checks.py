@@ -16,6 +16,8 @@ from typing import Any
 from ...runtime.chat_budget import TOO_COSTLY
 from .cases import DECLINED, REFUSED, Case, Check, Outcome, describe_difference, fails
 
+_CALLS_TO_KEEP_A_LAYOUT = 3
+
 
 class NotApplicable(Exception):
     """This repo has nothing of the kind to check."""
@@ -137,9 +139,14 @@ class Checks:
     def check_tracing(self) -> Check:
         if not self.job["traces"]:
             raise NotApplicable("this repo's code traces no template")
-        return lambda case: describe_difference(
-            encode_by_steps(self.tokenizer, case), encode_by_steps(self.tokenizer, case, True)
-        )
+
+        def compare_with_render(case: Case) -> str | None:
+            for _ in range(_CALLS_TO_KEEP_A_LAYOUT):
+                encode_by_steps(self.tokenizer, case)
+            kept = encode_by_steps(self.tokenizer, case)
+            return describe_difference(kept, encode_by_steps(self.tokenizer, case, True))
+
+        return compare_with_render
 
     def check_accelerator(self) -> Check:
         os.environ["HF_TOKENIZERS_ENGINE"] = "auto"
