@@ -25,7 +25,7 @@ def cut(chats: list[Any], size: int) -> list[list[Any]]:
 
 
 def race_batches(bench: Bench) -> Iterator[Race]:
-    batches = cut(bench.write_chats(4000), 500)
+    batches = cut(bench.write_chats(6000), 500)
     peers = [*list_training_peers(bench), Peer(RELEASE, bench.release.encode_chat, same_ids)]
     ours = bench.ours.encode_chat
     yield Race("Batches of 500 plain chats", batches, ours, peers, same_ids, bench.apply)
