@@ -182,7 +182,7 @@ def test_unsafe_code_is_found(source):
         "import re; re.compile(text)",
         "backend.compile(); chat.system",
         "import os; os.environ.get('A')",
-        "from os.path import commonprefix; commonprefix(texts)",
+        "from os.path import basename; basename(path)",
         "import sys; sys.modules[cls.__module__].__file__",
         "from importlib import import_module; import_module('fastokens').Tokenizer",
         "from .engines import Pipeline",

@@ -1,12 +1,12 @@
 """Read a SentencePiece model and say how it treats text."""
 
 from collections.abc import Collection
-from typing import Any, TypeAlias
+from typing import Any
 
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
 # The generated protobuf classes have no type information.
-ModelProto: TypeAlias = Any
+type ModelProto = Any
 Piece = sentencepiece_model_pb2.ModelProto.SentencePiece
 
 SPACE = "▁"

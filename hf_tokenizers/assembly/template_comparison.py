@@ -33,7 +33,7 @@ class _Probe:
     messages: list[dict[str, Any]]
     options: dict[str, Any] = field(default_factory=dict)
     # The probe less the feature that it is about. Ignoring a feature is no way of writing it.
-    without: "_Probe | None" = None
+    without: _Probe | None = None
     is_ordinary: bool = False  # No template may fail on it.
 
 

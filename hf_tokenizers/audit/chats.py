@@ -52,7 +52,7 @@ class Chat:
     options: Json = field(default_factory=dict)
 
     @classmethod
-    def from_dict(cls, conversation: Json) -> "Chat":
+    def from_dict(cls, conversation: Json) -> Chat:
         get = conversation.get
         options = get("chat_template_kwargs") or {}
         return cls(conversation["messages"], get("tools"), get("documents"), options)
@@ -65,10 +65,10 @@ class Chat:
     def is_prompt(self) -> bool:
         return self.messages[-1]["role"] != "assistant"
 
-    def first(self, count: int) -> "Chat":
+    def first(self, count: int) -> Chat:
         return replace(self, messages=self.messages[:count])
 
-    def with_options(self, **options: object) -> "Chat":
+    def with_options(self, **options: object) -> Chat:
         return replace(self, options=self.options | options)
 
     def to_dict(self) -> Json:

@@ -32,7 +32,7 @@ def _make_part(message: Json) -> Json:
 def _load_arguments(call: Json) -> Json:
     try:
         return call | {"arguments": json.loads(call["arguments"])}
-    except (KeyError, TypeError, ValueError):  # There are none, or they are no JSON text.
+    except KeyError, TypeError, ValueError:  # There are none, or they are no JSON text.
         return call
 
 

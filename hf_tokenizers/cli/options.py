@@ -65,6 +65,6 @@ def parse_template_options(values: list[str] | None) -> dict[str, Any]:
             raise ValueError(f"--option is {key + equals + text!r}. Write it as KEY=VALUE.")
         try:
             options[key] = json.loads(text.lower() if text.lower() in ("true", "false") else text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             options[key] = text
     return options

@@ -78,7 +78,7 @@ def run_publish(folder: Path) -> None:
     run(script)
 
 
-def _choose_recipes(names: list[str] | None, demo: bool, folder: Path) -> list["Recipe"]:
+def _choose_recipes(names: list[str] | None, demo: bool, folder: Path) -> list[Recipe]:
     from ..publishing.recipes import find_recipe, read_recipe
 
     if names or demo:

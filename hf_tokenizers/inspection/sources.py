@@ -70,7 +70,7 @@ def list_tokens(encoded: Encoded, reader: SpanReader, encoder: ChatEncoder) -> l
         finder.mark_lines(range(tokens.start, min(tokens.stop, len(ids))), "tools")
 
     is_trained = join_rows([encoded]).labels != IGNORED
-    return list(map(Token, ids, is_trained.tolist(), finder.sources, owners))
+    return list(map(Token, ids, is_trained.tolist(), finder.sources, owners, strict=False))
 
 
 def _locate_parts(encoded: Encoded) -> tuple[list[int], list[_Slot]]:

@@ -7,11 +7,11 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from difflib import SequenceMatcher
-from os.path import commonprefix
 
 from ..runtime.chat_encoder import ChatEncoder
 from ..runtime.chat_rows import Chat
 from ..runtime.plain_text import ChatError
+from ..runtime.sequences import find_shared_start
 
 _PARAMETERS = {"type": "object", "properties": {}}
 _OTHER = {"name": "0zq", "description": "zq", "parameters": _PARAMETERS}
@@ -29,8 +29,8 @@ def locate_tools(chat: Chat, encoder: ChatEncoder) -> Iterator[range]:
     except ChatError:  # The template needs the tools that are called.
         return
     ours, theirs = (row.list_ids() for row in encoder.encode([chat, other]))
-    start = len(commonprefix([ours, theirs]))
-    rest = len(commonprefix([ours[start:][::-1], theirs[start:][::-1]]))
+    start = len(find_shared_start([ours, theirs]))
+    rest = len(find_shared_start([ours[start:][::-1], theirs[start:][::-1]]))
     first, end = start, len(ours) - rest
     matcher = SequenceMatcher(None, ours[start:end], theirs[start : len(theirs) - rest], False)
     for at, _, size in matcher.get_matching_blocks():

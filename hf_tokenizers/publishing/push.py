@@ -206,7 +206,7 @@ class _Commit:
         try:
             if self._delete_if_untouched():
                 return _UNCHANGED
-        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+        except errors.RepositoryNotFoundError, errors.RevisionNotFoundError:
             return _UNCHANGED
         except Exception:  # The first error is the one to report.
             pass

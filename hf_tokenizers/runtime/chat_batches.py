@@ -165,8 +165,8 @@ def _choose_width(lengths: NDArray[np.int64], output: Output) -> int:
     if output.padding in _NO_PADDING:
         if lengths.min() != lengths.max():
             raise ValueError("these chats differ in length, so a tensor needs padding=True")
-        return lengths.max()
-    width = lengths.max()
+        return int(lengths.max())
+    width = int(lengths.max())
     if output.padding == "max_length":
         if output.max_length is None:
             raise ValueError('padding="max_length" needs max_length')

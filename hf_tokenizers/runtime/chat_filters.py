@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, ValuesView
 from contextlib import suppress
 from functools import lru_cache, partial
-from os.path import commonprefix
 from types import MappingProxyType, MethodType
 from typing import Any
 
@@ -27,6 +26,7 @@ from .chat_tagged_text import (
     tag,
 )
 from .json_writing import Dump, make_dump
+from .sequences import find_shared_start
 
 _OTHER_HOLDERS = (set, MappingProxyType, Cycler, Joiner, LoopContext)
 
@@ -228,7 +228,7 @@ def _follow_one(function: Callable[[str], str], source: TaggedText, result: str)
         return edited
     mark_unkeepable()
     if result and source.origin and _is_shortened(source, result):
-        kept = len(commonprefix([plain(source), result]))
+        kept = len(find_shared_start([plain(source), result]))
         return tag(result, Excerpt(source.origin, source, 0, kept))
     return _blend(result, [source])
 

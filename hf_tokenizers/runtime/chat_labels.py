@@ -10,7 +10,6 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Hashable
 from itertools import takewhile
-from os.path import commonprefix
 from typing import NamedTuple
 
 from .chat_adapt import Adapted
@@ -25,6 +24,7 @@ from .chat_tagged_text import ASIDES, Blend, ask, join
 from .chat_template import REFUSED
 from .chat_values import dump_json
 from .plain_text import ChatError, size_error
+from .sequences import find_shared_start
 
 # With no text to tell them apart, each reply of such a run takes a render of its own.
 MAX_TEXTLESS_REPLIES = 100
@@ -165,7 +165,7 @@ class Labeller:
     def _count_shared(self, text: str, prompt: str) -> int:
         """How far `text` goes along with `prompt`. A token is shared whole or not at all."""
         restore = self._spelling.restore
-        shared = len(commonprefix([restore(text), restore(prompt)]))
+        shared = len(find_shared_start([restore(text), restore(prompt)]))
         for token in self._spelling.find_claimed(prompt):
             if token.start < shared < token.end:
                 return token.start
@@ -318,7 +318,7 @@ def _follow_tail(text: str, tail: str, has_calls: bool) -> int:
             return text.rindex(tail[start:]) + len(tail) - start
     blank, found, _ = text.partition(tail or " ")
     skipped = len(blank) if found and tail and blank.isspace() else 0
-    return skipped + len(commonprefix([text[skipped:], tail]))
+    return skipped + len(find_shared_start([text[skipped:], tail]))
 
 
 def _generalise(text: str, position: int) -> int:

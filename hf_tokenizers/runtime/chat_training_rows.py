@@ -7,7 +7,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from .chat_conversation import Conversation, Request
@@ -21,6 +20,7 @@ from .chat_rules import list_reasoning_pairs
 from .chat_truncation import check_max_length, find_exchanges, fit
 from .chat_values import as_list, check_value
 from .plain_text import ChatError, size_error
+from .sequences import find_shared_start
 
 # Each row of a split chat repeats the history, so together they grow with the square of its length.
 MAX_SPLIT_MESSAGES = 250_000
@@ -267,7 +267,7 @@ def fit_replies(encoder: ChatEncoder, rows: list[Row], max_length: int | None) -
 def split_replies(rows: list[Row]) -> list[list[int]]:
     """The ids of the shared prompt, then of each reply through the token that stops it."""
     ids = [_cut_at_stop(row).list_ids() for row in rows]
-    size = min(len(commonprefix(ids)), *(row.trained[0] for row in rows))
+    size = min(len(find_shared_start(ids)), *(row.trained[0] for row in rows))
     return [ids[0][:size], *(each[size:] for each in ids)]
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from os.path import commonprefix
 
 from .chat_conversation import KNOWN_ROLES
 from .chat_probe_chats import ANSWER, FIRST, RESULT, SECOND, THOUGHT, VALUE, Prober, between
 from .chat_profile import CallForm, ReplyEnd, TurnProfile
+from .sequences import find_shared_start
 
 
 def probe_turns(
@@ -86,7 +86,7 @@ def _find_end(
     prober: Prober, tail: str, gap: str, stops: Collection[str], opens_next: bool
 ) -> ReplyEnd:
     """`tail` follows a reply's text at the end of a chat, and `gap` does before another message."""
-    shared = commonprefix([tail, gap])
+    shared = find_shared_start([tail, gap])
     for token in prober.finder.find_all(tail):  # Two tokens may begin alike.
         if token.start < len(shared) < token.end:
             shared = shared[: token.start]
@@ -128,7 +128,7 @@ def _find_header_texts(
     reply = between(history, FIRST, ANSWER)
     prompt = prober.render([prober.say("user", SECOND)], True).partition(SECOND)[2]
     after_question = prober.render_question().partition(SECOND)[2]
-    closing = prober.find_tokens(commonprefix([reply, after_question]))
+    closing = prober.find_tokens(find_shared_start([reply, after_question]))
     # A token that closes the question is the reply's header, if it has no other use or rival.
     if closing and (closing[:1] != prober.find_tokens(reply) or closing[0] in stop_tokens):
         reply = reply.partition(closing[0])[2]

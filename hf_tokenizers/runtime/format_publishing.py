@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from .chat_message_forms import MAX_ROLE_LENGTH
@@ -120,6 +120,12 @@ class PublishedWriter(TemplateWriter):
     def _newline_cuts(self) -> bool:
         """Whether a newline ends a call already, because it is a token of its own."""
         return "\n" in self.added_tokens and self.format.role_suffix.endswith("\n")
+
+    def _cut_around(self, markers: Sequence[str]) -> Iterator[str]:
+        yield from block(
+            f"for string in {list_strings(markers)}",
+            assign("ns.text", "ns.text | replace(string, cut + string + cut)"),
+        )
 
     def _shape_text(self) -> Iterator[str]:
         yield from super()._shape_text()

@@ -7,7 +7,7 @@ Python of ours. That one adds the checks and the marks that our code would other
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .chat_format import ChatFormat
@@ -185,12 +185,16 @@ class TemplateWriter:
         if chat_format.fold_system is not None:
             yield assign("ns.text", "(ns.system if position == 0 else '') + ns.text")
         if chat_format.separate_reasoning:
-            markers = chat_format.reasoning or ()
-            spellings = dict.fromkeys((*markers, *map(self._as_content, markers)))
-            yield from block(
-                f"for string in {list_strings(spellings)}",
-                assign("ns.text", "ns.text | replace(string, cut + string + cut)"),
-            )
+            yield from self._cut_around(chat_format.reasoning or ())
+
+    def _cut_around(self, markers: Sequence[str]) -> Iterator[str]:
+        """A marker may be a token or text, and stays what it is. A search for its text would find
+        the token too, so the text is first split at the tokens."""
+        for marker in markers:
+            text = self._as_content(marker)
+            pieces = f"ns.text.split({quote(marker)})"
+            pieces += f" | map('replace', {quote(text)}, {quote(CUT + text + CUT)})"
+            yield assign("ns.text", f"{pieces} | join({quote(CUT + marker + CUT)})")
 
     def _join_content(self) -> Iterator[str]:
         """Set `joint`, which stands between a header and its text."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import regex
 
+from .chat_values import check_value
 from .reply_format import CallSyntax, Json
 from .reply_text import unmark
 
@@ -146,8 +147,10 @@ class CallReader:
             if isinstance(value, str) and name in schemas:
                 arguments[key] = self._unquote(value, _list_types(schemas[name], key))
         call = {"type": "function", "function": {"name": name, "arguments": arguments}}
-        # NaN, or an escape for half a character, could not be written into the next prompt.
-        json.dumps(call, allow_nan=False, ensure_ascii=False).encode()
+        # Half a character, too deep a nesting or NaN could not be written into the next prompt.
+        check_value(name)
+        check_value(arguments)
+        json.dumps(arguments, allow_nan=False)
         if isinstance(fields.get("id"), str):
             return {"id": fields["id"], **call}
         return call

@@ -25,10 +25,10 @@ class Time:
     cpu: float
     wall: float
 
-    def __add__(self, other: "Time") -> "Time":
+    def __add__(self, other: Time) -> Time:
         return Time(self.cpu + other.cpu, self.wall + other.wall)
 
-    def __sub__(self, other: "Time") -> "Time":
+    def __sub__(self, other: Time) -> Time:
         return Time(self.cpu - other.cpu, self.wall - other.wall)
 
 

@@ -149,7 +149,7 @@ def test_a_bad_row_is_named_with_its_line(tmp_path, line, problem):
         ('{"prompt": true, "completion": "A"}]', "line 3, row 2: 'prompt' must be text"),
         ('{"prompt":\n"Q" "completion": "A"}]', "line 3, row 2: broken JSON at line 4"),
         (LINES[0], "line 3, row 3: broken JSON: the file ends inside its array"),
-        ("[" * 5000, "line 3, row 2: the row is nested"),
+        ("[" * 500_000, "line 3, row 2: the row is nested"),
     ],
     ids=["bad row", "bad JSON", "cut short", "deep"],
 )

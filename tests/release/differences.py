@@ -2,9 +2,9 @@
 
 from itertools import groupby
 from operator import itemgetter
-from os.path import commonprefix
 
 from tests.release.calls import is_refusal
+from tests.shared_start import find_shared_start
 
 _CONTEXT = 12  # Tokens on each side of the first difference.
 _NOT_IDS = ("attention_mask", "assistant_masks", "message_indices")
@@ -35,7 +35,7 @@ def _show_end(found, decode):
 
 def _compare(old, new, decode):
     if isinstance(old, str):
-        at = len(commonprefix([old, new]))
+        at = len(find_shared_start([old, new]))
         window = slice(max(0, at - 4 * _CONTEXT), at + 4 * _CONTEXT)
         return [f"  old: {old[window]!r}", f"  new: {new[window]!r}"]
     if isinstance(old, list):
@@ -59,7 +59,7 @@ def _compare_row(old, new, decode):
     key = next(key for key in old if old[key] != new[key])
     if not isinstance(old[key], list):
         return [f"  old {key}: {old[key]}", f"  new {key}: {new[key]}"]
-    at = len(commonprefix([old[key], new[key]]))
+    at = len(find_shared_start([old[key], new[key]]))
     window = slice(max(0, at - _CONTEXT), at + _CONTEXT)
     return [
         f"  old {key}, around token {at}: {_show(old, key, window, decode)}",

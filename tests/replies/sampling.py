@@ -3,10 +3,11 @@
 import json
 import re
 from dataclasses import dataclass
-from os.path import commonprefix
 
 from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import render_jinja_template
+
+from tests.shared_start import find_shared_start
 
 QUESTION = {"role": "user", "content": "What is the tide?"}
 # Text is encoded apart on each side of this, so that an argument spells a token without being one.
@@ -105,13 +106,13 @@ def sample(tokenizer, message, history=(QUESTION,), **options):
     for form in [(False, ""), (True, ""), (False, "parts"), (True, "none")]:
         try:
             prompt, chat = write(history, True, form), write([*history, message], False, form)
-        except (TemplateError, TypeError, AttributeError):
+        except TemplateError, TypeError, AttributeError:
             continue
         question = history[-1]["content"]
         before, _, header = prompt.rpartition(question)
         turn = chat.rpartition(question)[2]
         if question in prompt and all(word in turn for word in words):
-            shared = commonprefix([_split(header), _split(turn)])
+            shared = find_shared_start([_split(header), _split(turn)])
             ids = encode(turn[len("".join(shared)) :])
             stops = [at for at, i in enumerate(ids) if i in tokenizer.stop_token_ids]
             ids = ids[: stops[0] + 1] if stops else [*ids, tokenizer.stop_token_ids[0]]

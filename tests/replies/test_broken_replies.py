@@ -11,6 +11,7 @@ from tests.replies.notations import WITHOUT_CALLS
 from tests.replies.sampling import QUESTION, call, essence, list_messages, reply, sample, stream
 
 PADDING_ID = 2090  # Past the vocabulary, and inside the output layer.
+TOO_DEEP = "[" * 70 + "]" * 70
 
 
 def test_an_id_in_the_output_layer_s_padding_is_a_replacement_character(notation):
@@ -49,6 +50,7 @@ def test_a_repo_that_does_not_say_how_large_the_output_layer_is(adopt):
         ("json", '<tool_call>{"name": "f", "arguments": [1]}</tool_call>'),
         ("json", '<tool_call>{"name": "f", "arguments": {"a": 1, "a": 2}}</tool_call>'),
         ("json", '<tool_call>{"name": "f", "arguments": {"a": NaN}}</tool_call>'),
+        ("json", '<tool_call>{"name": "f", "arguments": {"a": ' + TOO_DEEP + "}}</tool_call>"),
         ("json", '<tool_call>{"name": "f", "arguments": {"a": "\\ud800"}}</tool_call>'),
         ("json", '<tool_call>{"name": "f", "arguments": {"a": "\\ud83d"}}</tool_call>'),
         ("pairs", "<tool_call>\n<use f>\n<set a>\n1\n<set b>\n2\n</set>\n</use>\n</tool_call>"),

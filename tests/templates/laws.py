@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from itertools import groupby
-from os.path import commonprefix
 
 from hf_tokenizers import ChatError
 from hf_tokenizers.runtime.chat_methods import make_request
+from tests.shared_start import find_shared_start
 from tests.templates.chats import calling, reply, user
 from tests.templates.reference import with_json_arguments, with_parts
 
@@ -109,7 +109,7 @@ def check_labels(stock, messages, tools, ids, spans):
 
 def rewrites_history(prompt, finished, previous):
     """Whether the two part before the end of the message that the reply answers."""
-    shared = commonprefix([prompt, finished])
+    shared = find_shared_start([prompt, finished])
     text = previous.get("content") or ""
     text = (text if isinstance(text, str) else text[0]["text"]).strip()
     return not text or shared.count(text) < prompt.count(text)

@@ -3,10 +3,11 @@
 import json
 import re
 from itertools import groupby
-from os.path import commonprefix
 
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
+
+from tests.shared_start import find_shared_start
 
 
 class Stock:
@@ -41,7 +42,7 @@ class Stock:
         finished = self.encode(messages[: at + 1], **options)
         if prompt is None or finished is None:
             return None
-        return prompt, len(commonprefix([prompt, finished])), finished
+        return prompt, len(find_shared_start([prompt, finished])), finished
 
 
 def with_json_arguments(messages):

@@ -99,7 +99,7 @@ class RoundTrips:
                 parsed = self.read_back(parse, reply)
                 if parsed is not None and not is_same_reply(parsed, reply):
                     return False
-            except (ValueError, TypeError, KeyError, AttributeError):
+            except ValueError, TypeError, KeyError, AttributeError:
                 if reply in simple:
                     return False
         return True

@@ -1,9 +1,10 @@
 """A template's own text, compared a word, tag or token at a time."""
 
 from collections.abc import Iterable
-from os.path import commonprefix
 
 import regex
+
+from ...runtime.sequences import find_shared_start
 
 _TAG = r"</?[^<>\n]{1,40}>"
 
@@ -47,10 +48,10 @@ class Units:
         return any(map(self.is_markup, self.split(text)))
 
     def common_prefix(self, *texts: str) -> str:
-        return "".join(commonprefix([self.split(text) for text in texts]))
+        return "".join(find_shared_start([self.split(text) for text in texts]))
 
     def common_suffix(self, *texts: str) -> str:
-        return "".join(reversed(commonprefix([self.split(text)[::-1] for text in texts])))
+        return "".join(reversed(find_shared_start([self.split(text)[::-1] for text in texts])))
 
     def from_last_markup(self, text: str) -> str:
         """The end of `text` from its last token or tag on, or all of it if it has neither."""

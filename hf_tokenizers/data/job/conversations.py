@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -20,10 +20,8 @@ from .options import Options
 from .report import Counts
 from .token_uses import TokenUses
 
-Result = TypeVar("Result")
 
-
-class ConversationEncoder(RowEncoder, Generic[Result]):
+class ConversationEncoder[Result](RowEncoder):
     """Plans each row, encodes a whole piece's texts in one call of the engine, then fits each."""
 
     def __init__(self, tokenizer: Any, options: Options, date: str, counts: Counts) -> None:

@@ -29,7 +29,7 @@ class Entry:
     error: ChatError | None = None
 
     @classmethod
-    def failed(cls, record: Record, error: ChatError) -> "Entry":
+    def failed(cls, record: Record, error: ChatError) -> Entry:
         # Its traceback would keep the frames alive, in a cycle, while the collector is paused.
         return cls(record, Row("chat"), ChatError(str(error), error.cause))
 

@@ -111,9 +111,9 @@ class Output:
         try:
             saved = json.loads(self._manifest.read_bytes()) | {}
             written_as, _ = saved["format_version"], saved["options"].keys()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return {}
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except ValueError, TypeError, KeyError, AttributeError:
             raise ValueError(f"{self._manifest} is damaged. Give --out a new folder.") from None
         if written_as != FORMAT_VERSION:
             state = (
@@ -228,7 +228,7 @@ class Output:
         try:
             saved = json.loads(self._receipt(number).read_bytes())
             return Receipt(saved["key"], saved["file_sizes"], Counts.from_json(saved["counts"]))
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except FileNotFoundError, ValueError, KeyError, TypeError:
             return None
 
     def _gather_rejects(self, shards: Sequence[ShardId]) -> None:

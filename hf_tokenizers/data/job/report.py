@@ -46,7 +46,7 @@ class Counts:
     def rows_rejected(self) -> int:
         return self.rejected_by_cause.total()
 
-    def add(self, later: "Counts") -> None:
+    def add(self, later: Counts) -> None:
         for name in _TOTALS:
             setattr(self, name, getattr(self, name) + getattr(later, name))
         self.lengths.update(later.lengths)
@@ -59,7 +59,7 @@ class Counts:
         self.unread_keys = sorted({*self.unread_keys, *keys})[:_MAX_UNREAD_NAMES]
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Counts":
+    def from_json(cls, saved: dict[str, Any]) -> Counts:
         """The inverse of `vars(counts)` written as JSON."""
         counts = cls(**saved)
         counts.lengths = Counter({int(length): n for length, n in saved["lengths"].items()})

@@ -12,10 +12,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from typing import TypeVar
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _MAX_WINDOWS_WORKERS = 61  # Python refuses a larger pool there.
@@ -34,9 +30,9 @@ def limit_threads() -> None:
     )
 
 
-def map_in_order(
+def map_in_order[Task, Result](
     function: Callable[[Task], Result], tasks: Iterable[Task], workers: int, scheduler: str | None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Like `map`. Only a few tasks are taken ahead of their results, so memory stays flat."""
     if workers == 1 and scheduler is None:
         yield from map(function, tasks)

@@ -45,7 +45,7 @@ class Table(Piece):
 def cut_parquet(path: Path, parser: RowParser) -> Iterator[Piece]:
     import pyarrow.parquet as pq
 
-    def read_batches() -> Iterator[tuple["pa.RecordBatch", int]]:
+    def read_batches() -> Iterator[tuple[pa.RecordBatch, int]]:
         rows = 0
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
@@ -67,7 +67,7 @@ def cut_arrow(path: Path, parser: RowParser) -> Iterator[Piece]:
     """`datasets` writes Arrow's stream format, and Feather is its file format."""
     import pyarrow as pa
 
-    def read_batches() -> Iterator[tuple["pa.RecordBatch", int]]:
+    def read_batches() -> Iterator[tuple[pa.RecordBatch, int]]:
         for whole in batches:
             batch = whole.select(columns)
             batch.validate(full=True)  # Slicing trusts the offsets.
@@ -111,7 +111,7 @@ def _sort_columns(
 
 
 def _gather_batches(
-    path: Path, batches: Iterable[tuple["pa.RecordBatch", int]], unread: tuple[str, ...]
+    path: Path, batches: Iterable[tuple[pa.RecordBatch, int]], unread: tuple[str, ...]
 ) -> Iterator[Table]:
     import pyarrow as pa
 
@@ -137,7 +137,7 @@ def _gather_batches(
         yield make_piece()
 
 
-def _plan_restoring(field: "pa.Field") -> _Restore | None:
+def _plan_restoring(field: pa.Field) -> _Restore | None:
     """A function that gives a cell back as it was before Arrow stored it, if one is needed.
 
     Arrow gives every object in a column all the keys that any has, with null for the absent ones.

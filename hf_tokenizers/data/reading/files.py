@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import BinaryIO, Generic, NamedTuple, TypeVar, cast
+from typing import BinaryIO, NamedTuple, cast
 
 ROW_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".csv", ".tsv")
 TEXT_SUFFIXES = (".txt", ".md")
@@ -16,10 +16,8 @@ JOB_FOLDER = "__job__"
 MANIFEST_FILE = Path(JOB_FOLDER, "manifest.json")
 NOT_UTF8 = "is not UTF-8. Save the file as UTF-8."
 
-Stream = TypeVar("Stream")
 
-
-class Opened(NamedTuple, Generic[Stream]):
+class Opened[Stream](NamedTuple):
     stream: Stream
     on_disk: BinaryIO  # Its position tells the progress through a compressed file.
 

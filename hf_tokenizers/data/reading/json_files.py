@@ -64,7 +64,7 @@ def cut_json(path: Path, parser: RowParser) -> Iterator[Piece]:
 def _peek(text: str) -> Any:
     try:
         return DECODER.raw_decode(text.lstrip())[0]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

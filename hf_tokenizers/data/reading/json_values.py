@@ -47,7 +47,7 @@ def is_wrapper(head: str, parser: RowParser) -> bool:
     """Whether a file that starts so is an object around its rows, such as `{"data": [...]}`."""
     try:
         return _Scanner(io.StringIO(head), parser).enter_wrapper()
-    except (_BrokenError, _LostError):
+    except _BrokenError, _LostError:
         return False
 
 

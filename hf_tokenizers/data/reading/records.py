@@ -115,5 +115,5 @@ def decode_json(cell: Any) -> Any:
     """The value of a cell that holds JSON as text. Any other cell is returned as it is."""
     try:
         return DECODER.decode(cell) if isinstance(cell, str) else cell
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return cell

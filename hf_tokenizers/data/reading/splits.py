@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from os.path import commonprefix
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from ...runtime.sequences import find_shared_start
 from .files import ROW_SUFFIXES, TEXT_SUFFIXES, get_suffix
 
 CARD = "README.md"
@@ -61,8 +61,10 @@ def choose_files(
 
 def find_unwanted(files: list[Path], split: str | None) -> set[Path]:
     """A shell turns `data/*` into a list of names, so a list must not merge splits either."""
+    if not files:
+        return set()
     paths = [file.absolute().parts for file in files]
-    shared = len(commonprefix(paths))
+    shared = len(find_shared_start(paths))
     named = {PurePosixPath(*path[shared:]): file for path, file in zip(paths, files, strict=True)}
     splits = _sort_by_split(list(named))
     # Here a word such as `test` may be chance, unless another name says that it is for training.

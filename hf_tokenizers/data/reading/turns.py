@@ -57,7 +57,7 @@ def are_plain(turns: list[Any]) -> bool:
                 or len(turn) > 2
             ):
                 return False
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return False
     return True
 
@@ -256,5 +256,5 @@ def _is_part(value: Any) -> bool:
 def _write_json(value: Any) -> str:
     try:
         return json.dumps(value, ensure_ascii=False)
-    except (TypeError, RecursionError):
+    except TypeError, RecursionError:
         raise wrong_type("a tool's result", "text or JSON", value) from None
