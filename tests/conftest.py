@@ -11,6 +11,9 @@ from hypothesis import HealthCheck, settings
 # transformers reads this on import. Code cached from another run must not stand in for a repo's.
 _MODULES = tempfile.TemporaryDirectory()
 os.environ["HF_MODULES_CACHE"] = _MODULES.name
+# The Hub's client fails with an OverflowError on a timeout of over 24 days.
+if timeout := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(timeout), 3600))
 
 settings.register_profile(
     "seeded",

@@ -241,9 +241,6 @@ def serve_hub(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HUGGING_FACE_HUB_TOKEN"):
         monkeypatch.delenv(name, raising=False)
-    # The client's own default. A wait that suits the user's network may overflow a local socket.
-    monkeypatch.delenv("HF_HUB_ETAG_TIMEOUT", raising=False)
-    settings["HF_HUB_ETAG_TIMEOUT"] = constants.DEFAULT_ETAG_TIMEOUT
     # The client in this process has read its environment already.
     template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
     settings |= {"ENDPOINT": hub.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}

@@ -236,7 +236,8 @@ def test_a_rollout_on_a_template_that_moves_the_text_beside_a_call(vendors):
     longer = tokenizer.extend_chat(ids, [result], history=history)
     assert tokenizer.decode(longer[len(ids) :]) == 'response:f{value:<|"|>2 m<|"|>}<tool_response|>'
     assert not tokenizer.keeps_history(history, [result])
-    assert not tokenizer.keeps_history([*history, result, reply(content="Ok.")], [QUESTION])
+    # Once the text has moved behind the result, it stays there.
+    assert tokenizer.keeps_history([*history, result, reply(content="Ok.")], [QUESTION])
 
 
 def test_an_empty_reply_is_closed(demo_tokenizer):
