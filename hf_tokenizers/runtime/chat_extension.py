@@ -236,11 +236,21 @@ class Extender:
         tail = self._get_reply_tail().encode()
         if not (tail and continuation.follows_reply):
             return continuation.ids
-        if self._turns.spell(self._ids[-len(tail) :]).endswith(tail):
-            rest = self._remove_prefix(continuation.ids, tail)
-            if rest is not None:
-                return rest
-        return continuation.ids
+        ending = self._take_ending(len(tail))
+        rest = self._remove_prefix(continuation.ids, tail)
+        if rest is None or not self._turns.spell(ending).endswith(tail):
+            return continuation.ids
+        removed = continuation.ids[: len(continuation.ids) - len(rest)]
+        if not set(filter(self._turns.is_token, removed)).issubset(ending):
+            return continuation.ids  # The reply's text only spells the token that ends it.
+        return rest
+
+    def _take_ending(self, size: int) -> list[int]:
+        """The fewest last ids that spell so many bytes."""
+        for count in range(1, size):
+            if len(self._turns.spell(self._ids[-count:])) >= size:
+                return self._ids[-count:]
+        return self._ids[-size:]
 
     def _follow_stop(self, continuation: Continuation, stop: int) -> list[int]:
         following, closing, _ = continuation

@@ -247,6 +247,15 @@ def test_an_empty_reply_is_closed(demo_tokenizer):
     assert added == "<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"
 
 
+def test_a_reply_that_only_spells_its_end_token_is_closed(demo_tokenizer):
+    tokenizer = demo_tokenizer("llama3")
+    ids = tokenizer.build_chatml_ids([QUESTION]) + [
+        *map(tokenizer.convert_tokens_to_ids, "<|eot_id|>")
+    ]
+    added = tokenizer.decode(tokenizer.extend_chat(ids, [])[len(ids) :])
+    assert added == "<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"
+
+
 def test_a_new_document_after_the_stop_token_is_not_taken_for_a_turn(demo_tokenizer):
     tokenizer = demo_tokenizer("llama3")
     ends = tokenizer.convert_tokens_to_ids(["<|eot_id|>", "<|begin_of_text|>"])

@@ -69,11 +69,7 @@ def test_the_attributes_of_loop(name):
         "{% for m in messages %}{% set loop.index0 = 5 %}{% endfor %}",
         "{% set text = messages[0].content %}{% set text.origin = none %}",
         # Namespaces
-        *("{{ namespace(_a=1) }}", "{{ namespace({'__class__': 1}).a }}", "{{ namespace(a=1) }}"),
-        *("{% set ns = namespace() %}{% set ns._a = 1 %}", "{{ namespace({1: 2})[1] }}"),
-        "{% set ns = namespace() %}{% set ns.__dict__ = {} %}",
-        "{% set ns = namespace() %}{% set ns.__class__ %}x{% endset %}",
-        "{% set ns = namespace() %}{% set ns.__class__, a = 1, 2 %}",
+        *("{{ namespace(a=1) }}", "{{ namespace({1: 2})[1] }}"),
         "{% set ns = namespace(self=1, items=2) %}{{ ns.self }}{{ ns.items }}{{ ns['items'] }}",
         "{{ namespace(get=range).get(3) }}{{ namespace(strip=range).strip(3) }}",
         "{{ namespace(get=messages.append).get(3) }}",
@@ -112,6 +108,22 @@ def test_it_does_what_transformers_does(source):
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        "{{ namespace(_a=1) }}",
+        "{{ namespace({'__class__': 1}).a }}",
+        "{% set ns = namespace() %}{% set ns._a = 1 %}",
+        "{% set ns = namespace() %}{% set ns.__dict__ = {} %}",
+        "{% set ns = namespace() %}{% set ns.__class__ %}x{% endset %}",
+        "{% set ns = namespace() %}{% set ns.__class__, a = 1, 2 %}",
+        "{% set ns = namespace() %}{% set ns._＿dict__ = 1 %}",
+    ],
+)
+def test_a_namespace_holds_no_private_name_although_it_can_in_older_transformers(source):
+    assert "cannot hold the name" in str(render_ours(source, TIDE, TOOLS))
+
+
+@pytest.mark.parametrize(
     "text", ["'", '"', "\\", "\n", "\r", "\x00", "'] + injected + ['", "{injected}", "'''", "é"]
 )
 def test_a_string_stays_a_string_in_the_generated_code(text, monkeypatch):
@@ -136,7 +148,8 @@ def test_a_string_stays_a_string_in_the_generated_code(text, monkeypatch):
 )
 def test_a_name_that_python_would_read_as_another(name):
     check(f"{{{{ messages[0].{name} }}}}{{{{ namespace().{name} }}}}")
-    check(f"{{% set ns = namespace() %}}{{% set ns.{name} = 1 %}}{{{{ ns.{name} }}}}")
+    if not name.startswith("_"):
+        check(f"{{% set ns = namespace() %}}{{% set ns.{name} = 1 %}}{{{{ ns.{name} }}}}")
     check(f"{{% for m in messages %}}{{{{ loop.{name} }}}}{{% endfor %}}")
     check(f"{{{{ dict({name}=1) }}}}{{{{ messages[0].{name}() }}}}")
 
