@@ -30,11 +30,13 @@ from .chat_filters import (
     restore_claims,
     to_text,
     write_json,
+    write_whole,
 )
 from .chat_operators import compare, contains, escape_html, measure, modulo
 from .chat_searching import partition, remove_end, replace, search, split, split_lines, strip
 from .chat_spelling import has_private
 from .chat_tagged_text import TaggedData, TaggedText, mark_unkeepable, plain
+from .json_writing import make_dump
 
 Function = Callable[..., Any]
 
@@ -44,6 +46,7 @@ _PICKING = frozenset(("attr", "d", "default", "first", "items", "last", "random"
 _WALKING = frozenset(("list", "map", "reject", "rejectattr", "reverse", "select", "selectattr"))
 _GROUPING = frozenset(("batch", "groupby", "slice", "sum"))
 _ORDERING = frozenset(("max", "min", "sort", "unique"))
+_PLAIN_DUMP = make_dump()
 _USUAL_JSON_OPTIONS = (None, 0, 1, 2, 4, (",", ":"), (", ", ": "))
 # The tests that compare, by the names of their operators.
 _COMPARING_TESTS = {
@@ -275,6 +278,10 @@ def _write_json(
     sort_keys: Any = False,
 ) -> str:
     budget = BUDGET.get()
+    is_plain = ensure_ascii is sort_keys is False and indent is separators is None
+    if is_plain and (text := write_whole(x, _PLAIN_DUMP)):
+        budget.spend_characters(len(text))
+        return text
     if indent not in _USUAL_JSON_OPTIONS or separators not in _USUAL_JSON_OPTIONS:
         separators = exhaust(separators)
         budget.pay_for_call("tojson", x, [indent, separators])

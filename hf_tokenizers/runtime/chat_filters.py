@@ -281,12 +281,10 @@ def write_json(
     if separators is not None:
         separators = tuple(separators)
     dump = _make_dump(ensure_ascii, indent, separators, sort_keys)
-    if isinstance(value, TaggedData):
-        return value.write(dump)
+    if whole := write_whole(value, dump):
+        return whole
     escape = _make_escape(ensure_ascii)
     if isinstance(value, TaggedText) and value.origin:
-        if value.origin.field == "tool_results":  # No prompt ends at its opening quote.
-            return value.edited(dump)
         return join(('"', value.edited(escape), '"'))
     stand_ins = _StandIns()
     numbered = _number_json(value, stand_ins, sort_keys, opens_data=indent is not None)
@@ -299,6 +297,16 @@ def write_json(
         pieces[at - 1] = pieces[at - 1].removesuffix('"')  # Its stand-in was a string.
         pieces[at + 1] = pieces[at + 1].removeprefix('"')
     return join(pieces)
+
+
+def write_whole(value: Any, dump: Dump) -> str | None:
+    """The JSON of an object or of a tool's result, which is one text. None for anything else."""
+    if isinstance(value, TaggedData):
+        return value.write(dump)
+    # No prompt ends at a result's opening quote, so that need not be the template's.
+    if isinstance(value, TaggedText) and value.origin and value.origin.field == "tool_results":
+        return value.edited(dump)
+    return None
 
 
 def _number_json(value: Any, stand_ins: _StandIns, sort_keys: bool, opens_data: bool) -> Any:

@@ -26,7 +26,7 @@ _WHITESPACE = "".join(
 Spot = tuple[int, int, bytes]
 
 
-_LONG_GAP = 100  # Past this, putting a gap together again costs little beside the rest.
+_LONG_GAP = 400  # Past this, putting a gap together again costs little beside the rest.
 _NO_SPOTS: dict[tuple[int, bool], Spot] = {}
 
 

@@ -30,6 +30,7 @@ _TESTS = {
     "false": ("(", " is False)"),
     "mapping": ("isinstance(", ", mapping_types)"),
     "string": ("isinstance(", ", str)"),
+    "iterable": ("(isinstance(tested := ", ", (str, list)) or test_iterable(tested))"),
 }
 
 
@@ -79,8 +80,16 @@ class InliningGenerator(CodeGenerator):
     def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
         if isinstance(node.arg, nodes.Const) and self._is_plain_key(node.arg.value):
             self._write_look_up(node.node, frame, node.arg.value, "getitem")
+        elif isinstance(node.arg, nodes.Const) and type(node.arg.value) is int:
+            self._write_index(node.node, frame, node.arg.value)
         else:
             super().visit_Getitem(node, frame)
+
+    def _write_index(self, owner: nodes.Node, frame: Frame, index: int) -> None:
+        """`v[0] if type(v := owner) is list and len(v) > 0 else environment.getitem(v, 0)`"""
+        value = self.temporary_identifier()
+        self._write_around(f"({value}[{index}] if type({value} := ", owner, frame, ") is list")
+        self.write(f" and len({value}) > {abs(index)} else environment.getitem({value}, {index}))")
 
     def _is_plain_key(self, key: object) -> bool:
         """Whether a dict or namespace that lacks this key has nothing else of that name."""
@@ -127,6 +136,15 @@ class InliningGenerator(CodeGenerator):
             self._write_around(before, node.node, frame, after)
         else:
             super().visit_Test(node, frame)
+
+    def visit_Filter(self, node: nodes.Filter, frame: Frame) -> None:
+        """`len(v) if type(v := value) is list else measure(v)`"""
+        if node.name != "length" or node.node is None or _has_arguments(node):
+            super().visit_Filter(node, frame)
+            return
+        value = self.temporary_identifier()
+        self._write_around(f"(len({value}) if type({value} := ", node.node, frame, ") is list")
+        self.write(f" else measure({value}))")
 
     def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:
         """`a < b if (type(a := x) is int) | (type(b := y) is int) else compare("lt", a, b)`"""
@@ -277,9 +295,9 @@ def _is_common_call(call: nodes.Call) -> bool:
     return call.node.attr in DICT_METHODS | _STRING_METHODS | _CUTTING_METHODS
 
 
-def _has_keywords(call: nodes.Call | nodes.Test) -> bool:
+def _has_keywords(call: nodes.Call | nodes.Test | nodes.Filter) -> bool:
     return bool(call.kwargs or call.dyn_args or call.dyn_kwargs)
 
 
-def _has_arguments(test: nodes.Test) -> bool:
-    return bool(test.args) or _has_keywords(test)
+def _has_arguments(node: nodes.Test | nodes.Filter) -> bool:
+    return bool(node.args) or _has_keywords(node)

@@ -1,11 +1,12 @@
-"""Quicker forms of Jinja's `namespace` and `loop`, for the code that `chat_inlining.py` writes."""
+"""Quicker forms of Jinja's `namespace`, `loop` and macros, for the generated code."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from jinja2.runtime import LoopContext, Undefined
+from jinja2 import runtime
+from jinja2.runtime import LoopContext, Undefined, missing
 from jinja2.sandbox import SecurityError
 from jinja2.utils import Namespace
 
@@ -35,6 +36,18 @@ class PlainNamespace(Namespace):
 def _check_name(name: object) -> None:
     if isinstance(name, str) and name.startswith("_"):
         raise SecurityError(f"a namespace cannot hold the name {name!r}")
+
+
+class Macro(runtime.Macro):
+    """Skips the matching of arguments where they are given in order. A template can print its
+    name, so that is Jinja's."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> str:
+        lacking = self._argument_count - len(args)
+        is_special = self.caller or self.catch_kwargs or self.catch_varargs
+        if kwargs or lacking < 0 or is_special:
+            return super().__call__(*args, **kwargs)
+        return self._func(*args, *(missing,) * lacking)
 
 
 class PlainLoop:

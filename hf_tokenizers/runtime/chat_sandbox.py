@@ -17,7 +17,7 @@ from typing import Any
 from jinja2 import Environment, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context, Macro, Markup
+from jinja2.runtime import Context, Markup
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
@@ -26,7 +26,7 @@ from .chat_builtins import adapt_filters, adapt_tests, call_string_method, exhau
 from .chat_filters import TaggedHtml, as_html, refuse_private, to_text
 from .chat_inlining import DICT_METHODS, InliningGenerator
 from .chat_operators import compare, concat_strings
-from .chat_plain_objects import PlainNamespace
+from .chat_plain_objects import Macro, PlainNamespace
 from .chat_searching import find_key
 from .chat_spelling import TAG_END, TAG_START, Spelling
 from .chat_tagged_text import TaggedData, TaggedText, join, mark_unkeepable, plain

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from jinja2 import TemplateError, Undefined, nodes
+from jinja2.tests import test_iterable
 
 from .chat_budget import BUDGET, Budget, pay_for_loop, pay_for_reading, pay_for_steps
 from .chat_filters import to_output, to_text
@@ -19,13 +20,20 @@ from .chat_operators import (
     concat_values,
     contains,
     count_to_one,
+    measure,
     modulo,
     multiply,
     raise_to_power,
     subtract,
     take_slice,
 )
-from .chat_plain_objects import PLAIN_LOOP_ATTRIBUTES, PlainLoop, PlainNamespace, open_plain_loop
+from .chat_plain_objects import (
+    PLAIN_LOOP_ATTRIBUTES,
+    Macro,
+    PlainLoop,
+    PlainNamespace,
+    open_plain_loop,
+)
 from .chat_rewriting import OperatorRewriter, TokenClaimer
 from .chat_sandbox import SURROUNDINGS, Sandbox, Surroundings, write_generated
 from .chat_spelling import PRIVATE, SPELLING, UNCLAIMED, Spelling
@@ -40,8 +48,8 @@ _HTML_FILTERS = frozenset(("safe", "e", "escape", "forceescape"))
 # The generated code calls these by name. A template's own names all get a prefix from Jinja.
 _HELPERS = (
     *(add, add_in_turn, subtract, multiply, modulo, raise_to_power, concat_values, take_slice),
-    *(compare, contains, count_to_one, to_text, to_output, write_generated),
-    *(pay_for_loop, pay_for_reading, pay_for_steps, PlainLoop, PlainNamespace),
+    *(compare, contains, count_to_one, measure, test_iterable, to_text, to_output, write_generated),
+    *(pay_for_loop, pay_for_reading, pay_for_steps, Macro, PlainLoop, PlainNamespace),
 )
 
 

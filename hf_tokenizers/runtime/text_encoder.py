@@ -9,11 +9,6 @@ import os
 import threading
 from array import array
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import cache
-from typing import Any
-
-import numpy as np
 
 Engine = Callable[[list[str]], list[bytes]]  # From texts to the packed ids of each.
 
@@ -29,17 +24,7 @@ def pack(ids: Iterable[int]) -> bytes:
 
 def unpack(ids: bytes) -> list[int]:
     """Packed ids as a list."""
-    if len(ids) > 1024:
-        with suppress(IndexError):  # A larger vocabulary has ids past the shared ones.
-            return _share_integers().take(np.frombuffer(ids, np.int32)).tolist()
     return memoryview(ids).cast("i").tolist()
-
-
-@cache
-def _share_integers() -> Any:
-    """One int object for each id. Making a new one for each token is most of the cost of a long
-    list, and four fifths of its memory."""
-    return np.arange(270_000).astype(object)
 
 
 class TextEncoder:

@@ -249,8 +249,9 @@ def test_an_empty_reply_is_closed(demo_tokenizer):
 
 def test_a_reply_that_only_spells_its_end_token_is_closed(demo_tokenizer):
     tokenizer = demo_tokenizer("llama3")
-    ids = tokenizer.build_chatml_ids([QUESTION]) + [
-        *map(tokenizer.convert_tokens_to_ids, "<|eot_id|>")
+    ids = [
+        *tokenizer.build_chatml_ids([QUESTION]),
+        *map(tokenizer.convert_tokens_to_ids, "<|eot_id|>"),
     ]
     added = tokenizer.decode(tokenizer.extend_chat(ids, [])[len(ids) :])
     assert added == "<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"
