@@ -17,6 +17,8 @@ from .chat_budget import SHORT_TEXT
 from .chat_plain_objects import PLAIN_LOOP_ATTRIBUTES
 from .chat_spelling import has_private
 
+LookUp = nodes.Getattr | nodes.Getitem
+
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 DICT_METHODS = frozenset(("get", "items", "keys", "values"))
 _STRING_METHODS = frozenset(("strip", "lstrip", "rstrip", "startswith", "endswith"))
@@ -52,9 +54,15 @@ class InliningGenerator(CodeGenerator):
         self.visit(node, frame)
         self.write(after)
 
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        tests = [branch.test for branch in node.find_all(nodes.If)]
+        self._conditions = {id(each) for test in tests for each in _list_conditions(test)}
+        super().visit_Template(node, frame)
+
     def write_commons(self) -> None:
         super().write_commons()
         self.writeline("undefined = make_undefined")
+        self.writeline("resolve = open_variables(context)")
 
     def start_write(self, frame: Frame, node: nodes.Node | None = None) -> None:
         """`yield to_output(value)`"""
@@ -73,13 +81,13 @@ class InliningGenerator(CodeGenerator):
             self._write_around(f"({value}.{node.attr} if type({value} := ", node.node, frame, ")")
             self.write(f" is PlainLoop else environment.getattr({value}, {node.attr!r}))")
         elif self._is_plain_key(node.attr):
-            self._write_look_up(node.node, frame, node.attr, "getattr")
+            self._write_look_up(node, frame, node.attr, "getattr")
         else:
             super().visit_Getattr(node, frame)
 
     def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
         if isinstance(node.arg, nodes.Const) and self._is_plain_key(node.arg.value):
-            self._write_look_up(node.node, frame, node.arg.value, "getitem")
+            self._write_look_up(node, frame, node.arg.value, "getitem")
         elif isinstance(node.arg, nodes.Const) and type(node.arg.value) is int:
             self._write_index(node.node, frame, node.arg.value)
         else:
@@ -97,11 +105,14 @@ class InliningGenerator(CodeGenerator):
             return False
         return self.environment.spelling.is_inert(key)
 
-    def _write_look_up(self, owner: nodes.Node, frame: Frame, key: str, fallback: str) -> None:
+    def _write_look_up(self, node: LookUp, frame: Frame, key: str, fallback: str) -> None:
         """`(v[key] if key in v else missing_keys[key]) if type(v := owner) is dict else ...`"""
         value = self.temporary_identifier()
-        self.write(f"(({value}[{key!r}] if {key!r} in {value} else missing_keys[{key!r}])")
-        self._write_around(f" if type({value} := ", owner, frame, ") is dict")
+        if id(node) in self._conditions:  # None is as false as an undefined value, and quicker.
+            self.write(f"({value}.get({key!r})")
+        else:
+            self.write(f"(({value}[{key!r}] if {key!r} in {value} else missing_keys[{key!r}])")
+        self._write_around(f" if type({value} := ", node.node, frame, ") is dict")
         self.write(f" else {value}.__dict__[{key!r}]")
         self.write(f" if type({value}) is PlainNamespace and {key!r} in {value}.__dict__")
         self.write(f" else environment.{fallback}({value}, {key!r}))")
@@ -287,6 +298,13 @@ def as_term(node: nodes.Expr) -> nodes.Expr:
 
 def is_term(node: nodes.Node) -> bool:
     return hasattr(node, "is_term")
+
+
+def _list_conditions(test: nodes.Node) -> list[nodes.Node]:
+    """The parts of an `if`'s test of which only the truth is used."""
+    if isinstance(test, (nodes.And, nodes.Or, nodes.Not)):
+        return [each for child in test.iter_child_nodes() for each in _list_conditions(child)]
+    return [test]
 
 
 def _is_common_call(call: nodes.Call) -> bool:

@@ -60,9 +60,10 @@ class Packing:
                 self.codes.append((2 * bisect_left(self._breaks, slot) + 1, slot))
 
     @cached_property
-    def segments_with_tools(self) -> set[int]:
+    def last_tools(self) -> dict[int, int]:
+        """For each segment that holds tools, the slot of the last."""
         slots = [at for at, origin in enumerate(self._layout.origins) if origin.field == "tools"]
-        return {bisect_right(self._breaks, slot) - 1 for slot in slots}
+        return {bisect_right(self._breaks, slot) - 1: slot for slot in slots}
 
     def _join_segments(self, texts: Sequence[str]) -> list[str]:
         framed = list(map("".join, zip(self._befores, texts, self._afters)))  # noqa: B905

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import Any
 
 from jinja2 import runtime
-from jinja2.runtime import LoopContext, Undefined, missing
+from jinja2.runtime import Context, LoopContext, Undefined, missing
 from jinja2.sandbox import SecurityError
 from jinja2.utils import Namespace
 
 PLAIN_LOOP_ATTRIBUTES = frozenset(
     ("index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem")
 )
+_GET_MISSING = repeat(missing).__next__
 
 
 class PlainNamespace(Namespace):
@@ -31,6 +34,21 @@ class PlainNamespace(Namespace):
 
     def __repr__(self) -> str:
         return f"<Namespace {self.__dict__!r}>"
+
+
+def make_variables(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """A render's variables in one dict, which gives Jinja's `missing` for any other name."""
+    variables: defaultdict[str, Any] = defaultdict(_GET_MISSING)
+    for layer in layers:
+        variables.update(layer)
+    return variables
+
+
+def open_variables(context: Context) -> Callable[[str], Any]:
+    """From a name to its value. A scoped block has a context of Jinja's own making."""
+    if isinstance(context.vars, defaultdict):
+        return context.vars.__getitem__
+    return context.resolve_or_missing
 
 
 def _check_name(name: object) -> None:

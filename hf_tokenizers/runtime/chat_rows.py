@@ -13,11 +13,15 @@ from numpy.typing import NDArray
 
 from .chat_conversation import NO_MESSAGE, Conversation, Request
 from .chat_layout import Layout
+from .chat_openings import Opening
 from .chat_packing import Packing, Place
 from .chat_parts import Part, list_parts
 from .chat_profile import TemplateProfile
+from .chat_sandbox import write_date
 from .text_encoder import ID_SIZE, Engine, unpack
 from .vocabulary import IGNORED
+
+SharedIds = tuple[int, list[int]]  # Where a row's packed ids hold an opening, and its ids.
 
 
 @dataclass(slots=True, eq=False)
@@ -33,7 +37,7 @@ class Plan:
     def is_current(self, now: datetime | None) -> bool:
         """Whether the template would read the same dates now."""
         now = now or datetime.now()
-        return list(map(now.strftime, self.dates)) == list(self.dates.values())
+        return [write_date(now, format) for format in self.dates] == list(self.dates.values())
 
 
 @dataclass(slots=True)
@@ -61,13 +65,20 @@ class Row:
     packed: bytes
     trained: list[int]  # The positions where training starts and stops, in turn.
     pieces: list[bytes]
+    shared: SharedIds | None = None
     dropped_tokens: int = 0
 
     def __len__(self) -> int:
         return len(self.packed) // ID_SIZE
 
     def list_ids(self, start: int = 0) -> list[int]:
-        return unpack(self.packed[start * ID_SIZE :])
+        if start or not self.shared:
+            return unpack(self.packed[start * ID_SIZE :])
+        offset, shared = self.shared
+        ids = unpack(self.packed[offset + len(shared) * ID_SIZE :])
+        ids[:0] = shared
+        ids[:0] = unpack(self.packed[:offset])
+        return ids
 
     def locate(self, positions: Sequence[int], rounds_up: bool = False) -> list[int]:
         """Where these positions of the skeleton lie among the tokens."""
@@ -111,23 +122,16 @@ class Row:
 def encode_rows(chats: Sequence[Chat], engine: Engine) -> list[Row]:
     """Encode the texts of all the chats in one call of the engine."""
     segments: list[str] = []
-    tool_texts: dict[int, str] = {}  # By their place among the segments.
+    all_openings = []
     for chat in chats:
-        start = len(segments)
-        segments += chat.plan.packing.list_segments(chat.texts)
-        if chat.shares_tools:
-            for number in chat.plan.packing.segments_with_tools:
-                tool_texts[start + number] = segments[start + number]
-                segments[start + number] = ""
+        own = chat.plan.packing.list_segments(chat.texts)
+        all_openings.append(_take_openings(chat, own) if chat.shares_tools else None)
+        segments += own
     encoded = engine(segments)
-    if tool_texts:
-        remembered = chats[0].plan.packing.vocabulary.encode_remembered(list(tool_texts.values()))
-        for place, ids in zip(tool_texts, remembered, strict=True):
-            encoded[place] = ids
 
     rows = []
     start = 0
-    for chat in chats:
+    for chat, openings in zip(chats, all_openings):  # noqa: B905
         packing, edges = chat.plan.packing, chat.plan.edges
         pieces = packing.pieces.copy()
         end = start + len(pieces) // 2
@@ -135,9 +139,38 @@ def encode_rows(chats: Sequence[Chat], engine: Engine) -> list[Row]:
         start = end
         for piece, slot in packing.codes:
             pieces[piece] = bytes.fromhex(chat.texts[slot])
+        shared = _put_openings_back(chat, openings, pieces, engine) if openings else None
         trained = packing.locate(edges, pieces, chat.texts) if edges else []
-        rows.append(Row(chat, b"".join(pieces), trained, pieces))
+        rows.append(Row(chat, b"".join(pieces), trained, pieces, shared))
     return rows
+
+
+def _take_openings(chat: Chat, segments: list[str]) -> dict[int, Opening]:
+    """Cut the known openings off a chat's segments. Returns them by their segment's number."""
+    packing = chat.plan.packing
+    openings = {}
+    for number, slot in packing.last_tools.items():
+        segment, tool = segments[number], chat.texts[slot]
+        through_tools = segment[: segment.find(tool) + len(tool)]
+        if opening := packing.vocabulary.openings.find(through_tools):
+            openings[number] = opening
+            segments[number] = segment[opening.size :]
+    return openings
+
+
+def _put_openings_back(
+    chat: Chat, openings: dict[int, Opening], pieces: list[bytes], engine: Engine
+) -> SharedIds | None:
+    shared = None
+    for number, opening in openings.items():
+        piece = 2 * number + 1
+        if pieces[piece].startswith(opening.following):
+            pieces[piece] = opening.packed + pieces[piece]
+            shared = (sum(map(len, pieces[:piece])), opening.ids)
+        else:
+            segment = chat.plan.packing.list_segments(chat.texts)[number]
+            (pieces[piece],) = engine([segment])
+    return shared
 
 
 class Columns(NamedTuple):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from jinja2 import Environment, nodes
@@ -158,8 +158,18 @@ def _read_clock(format: str) -> str:
         BUDGET.get().pay_for_percent(format, [])
     surroundings = SURROUNDINGS.get()
     surroundings.now = surroundings.now or datetime.now()
-    surroundings.dates[format] = surroundings.now.strftime(format)
+    surroundings.dates[format] = write_date(surroundings.now, format)
     return surroundings.dates[format]
+
+
+def write_date(now: datetime, format: str) -> str:
+    """`now.strftime(format)`, which is slow, and the same for many chats in a row."""
+    if "f" in format or now.tzinfo:  # It may show microseconds, or a zone.
+        return now.strftime(format)
+    return _write_second(now.replace(microsecond=0), format)
+
+
+_write_second = lru_cache(maxsize=4)(datetime.strftime)
 
 
 def _write_lorem_ipsum(n: int = 5, html: bool = True, min: int = 20, max: int = 100) -> str:

@@ -32,7 +32,9 @@ from .chat_plain_objects import (
     Macro,
     PlainLoop,
     PlainNamespace,
+    make_variables,
     open_plain_loop,
+    open_variables,
 )
 from .chat_rewriting import OperatorRewriter, TokenClaimer
 from .chat_sandbox import SURROUNDINGS, Sandbox, Surroundings, write_generated
@@ -50,6 +52,7 @@ _HELPERS = (
     *(add, add_in_turn, subtract, multiply, modulo, raise_to_power, concat_values, take_slice),
     *(compare, contains, count_to_one, measure, test_iterable, to_text, to_output, write_generated),
     *(pay_for_loop, pay_for_reading, pay_for_steps, Macro, PlainLoop, PlainNamespace),
+    open_variables,
 )
 
 
@@ -110,7 +113,8 @@ class ChatTemplate:
         self, variables: Mapping[str, Any], budget: Budget, surroundings: Surroundings
     ) -> list[str]:
         """The pieces of the output: plain strings, in which tokens are claimed, and tagged ones."""
-        context = self._compiled.new_context({**self._globals, **variables}, shared=True)
+        context = self._compiled.new_context({}, shared=True)
+        context.vars = make_variables(self._globals, variables)
         earlier_budget = BUDGET.set(budget)
         earlier_surroundings = SURROUNDINGS.set(surroundings)
         earlier_spelling = SPELLING.set(self.spelling)
@@ -124,7 +128,6 @@ class ChatTemplate:
         finally:
             # Macros and their context refer to each other, and would keep the chat alive.
             context.vars.clear()
-            context.parent.clear()
             BUDGET.reset(earlier_budget)
             SURROUNDINGS.reset(earlier_surroundings)
             SPELLING.reset(earlier_spelling)

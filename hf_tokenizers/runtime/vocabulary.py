@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 import re
-import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from .chat_cache import ENTRY_BYTES, Cache, Table
+from .chat_openings import Openings
 from .engines import Pipeline
 from .text_encoder import ID_SIZE, TextEncoder, pack, unpack
 
@@ -93,16 +93,24 @@ class Vocabulary:
     def _encoded(self) -> Table[str, bytes]:
         return self.cache.make_table()
 
+    @cached_property
+    def openings(self) -> Openings:
+        return Openings(self.text_encoder, self.cache)
+
     def encode_remembered(self, texts: list[str]) -> list[bytes]:
         """The packed ids of texts that may come again, as a chat does at every turn."""
         known = list(map(self._encoded.get, texts))
         if None not in known:
             return known  # type: ignore[return-value]
-        missing = list({text: None for text, ids in zip(texts, known, strict=True) if ids is None})
-        fresh = dict(zip(missing, self.text_encoder.encode(missing), strict=True))
-        size = sum(map(sys.getsizeof, fresh)) + sum(map(len, fresh.values()))
-        self.cache.add(self._encoded, fresh, size + ENTRY_BYTES // 2 * len(fresh))
-        return list(map(fresh.get, texts, known))  # type: ignore[arg-type]
+        missing = [at for at, ids in enumerate(known) if ids is None]
+        encoded = self.text_encoder.encode([texts[at] for at in missing])
+        fresh = {}
+        size = 0
+        for at, ids in zip(missing, encoded):  # noqa: B905
+            known[at] = fresh[texts[at]] = ids
+            size += texts[at].__sizeof__() + len(ids) + ENTRY_BYTES // 2
+        self.cache.add(self._encoded, fresh, size)
+        return known  # type: ignore[return-value]
 
     def measure(self, ids: bytes, prefix: bytes, rounds_up: bool) -> int:
         """The size of the start of `ids` that spells what the ids `prefix` spell. With `rounds_up`
