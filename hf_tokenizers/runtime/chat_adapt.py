@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from .chat_adapt_tools import CallAdapter
@@ -97,7 +98,7 @@ class Adapter:
 
     def _describe_other_role(self, role: str) -> RoleRules:
         """Its name is tagged like any text, so that `'<|' + role + '|>'` makes no token of it."""
-        return self._rules.describe_role(role)._replace(name=self._tagger.tag_name(role))
+        return replace(self._rules.describe_role(role), name=self._tagger.tag_name(role))
 
     # Replies
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from hashlib import sha256
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from .chat_conversation import NO_MESSAGE, Message, ToolCall
 from .chat_filters import write_json
@@ -18,7 +19,8 @@ NO_TOOLS = AdaptedTools(None, [], [])
 _dump_json = make_dump()
 
 
-class _Asked(NamedTuple):
+@dataclass(slots=True)
+class _Asked:
     """A call that has no result yet."""
 
     id: str | None

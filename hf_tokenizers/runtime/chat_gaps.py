@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 from .chat_cache import Table
 from .chat_spelling import CHAT_EDGE, PRIVATE, Spelling, Token, TokenFinder
@@ -30,7 +30,8 @@ _LONG_GAP = 400  # Past this, putting a gap together again costs little beside t
 _NO_SPOTS: dict[tuple[int, bool], Spot] = {}
 
 
-class Gap(NamedTuple):
+@dataclass(slots=True)
+class Gap:
     """`head` and `tail` are encoded together with the slots beside them. A gap with no token or cut
     is all head."""
 
@@ -52,7 +53,7 @@ class GapCompiler:
 
     def compile_all(self, texts: list[str]) -> list[Gap]:
         gaps = list(map(self._known.get, texts))
-        if None in gaps:
+        if not all(gaps):
             pairs = zip(gaps, texts, strict=True)
             return [gap or self._known.get(text) or self._compile(text) for gap, text in pairs]
         return gaps  # type: ignore[return-value]
@@ -157,4 +158,5 @@ def _put_before(text: str, gap: Gap) -> Gap:
     """The gap with some plain text in front. Its spots stay, as they are counted from its end."""
     size = len(text)
     tokens = [Token(name, start + size, end + size) for name, start, end in gap.tokens]
-    return Gap(text.replace(ESCAPE, "") + gap.head, *gap[1:4], tokens, gap.offsets, gap.spots)
+    head = text.replace(ESCAPE, "") + gap.head
+    return Gap(head, gap.ids, gap.tail, gap.middle, tokens, gap.offsets, gap.spots)

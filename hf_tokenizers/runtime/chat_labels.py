@@ -15,7 +15,7 @@ from typing import NamedTuple
 from .chat_adapt import Adapted
 from .chat_cache import Table
 from .chat_conversation import NO_MESSAGE, SYSTEM_ROLES, Conversation, name_message
-from .chat_layout import Layout, Span, lay_out, make_span
+from .chat_layout import Layout, Span, lay_out
 from .chat_profile import ReplyEnd
 from .chat_rendering import Renderer, Rendering, make_question
 from .chat_spelling import Token
@@ -60,17 +60,16 @@ class Labeller:
         spans = []
         end = 0
         for before, own, following in _list_neighbours(layout, replies, self._messages):
-            at, text_start, text_end = own
-            has_text = text_start < text_end
-            between = skeleton[before.end : text_start if has_text else following.start]
+            at = own.message
+            has_text = own.start < own.end
+            between = skeleton[before.end : own.start if has_text else following.start]
             floor = end - before.end if end > before.end else 0  # Where the previous reply ended.
             prompted = self._find_start(at, before.message, between, floor, has_text, switches[at])
             start = before.end + (prompted if prompted > floor else floor)
-            if not has_text:
-                text_end = start
+            text_end = own.end if has_text else start
             after = skeleton[text_end : following.start]
             end = text_end + self._find_end(layout, own, before, following, after)
-            spans.append(make_span((at, start, end)))
+            spans.append(Span(at, start, end))
         return spans
 
     def _refuse_blends(self, layout: Layout, replies: Collection[int]) -> None:

@@ -7,10 +7,7 @@ characters of its `skeleton`, in which each text is one `SLOT`.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import NamedTuple
 
 from .chat_conversation import NO_MESSAGE
 from .chat_rendering import Rendering, list_slots
@@ -20,16 +17,13 @@ from .chat_tagged_text import ASIDES, Origin
 _TAG = re.compile(f"([{TAG_START}{TAG_END}])")
 
 
-class Span(NamedTuple):
+@dataclass(slots=True, order=True)
+class Span:
     """A stretch of the skeleton that belongs to one message."""
 
     message: int
     start: int
     end: int
-
-
-# The same as `Span(*values)` in half the time, for the loops that make one for each message.
-make_span: Callable[[tuple[int, int, int]], Span] = partial(tuple.__new__, Span)
 
 
 @dataclass(slots=True)
@@ -51,11 +45,11 @@ class Layout:
             if origin.field in ASIDES:
                 continue
             if origin.message != message:
-                runs.append(make_span((message, start, last + 1)))
+                runs.append(Span(message, start, last + 1))
                 message = origin.message
                 start = position
             last = position
-        runs.append(make_span((message, start, last + 1)))
+        runs.append(Span(message, start, last + 1))
         return runs[1:]  # The first is the empty one from before any message.
 
 

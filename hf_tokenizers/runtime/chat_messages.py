@@ -55,12 +55,11 @@ def read_conversation(given: Any, request: Request) -> Conversation:
         for message in given:
             try:  # Nearly every message is a usual role and a string, and needs no rewriting.
                 text = message["content"]
-                is_plain = (
-                    len(message) == 2 and type(text) is str and message["role"] in USUAL_ROLES
-                )
-            except (LookupError, TypeError):
-                is_plain = False
-            if is_plain:
+                has_no_more = len(message) == 2 or _has_only_an_id(message)
+                is_ready = has_no_more and type(text) is str and message["role"] in USUAL_ROLES
+            except (AttributeError, LookupError, TypeError):
+                is_ready = False
+            if is_ready:
                 size += len(text)
                 if not text.isascii():
                     check_text(text)
@@ -119,6 +118,14 @@ def _read_own_options(given: Any) -> Mapping[str, Any]:
             problem = f"its `chat_template_kwargs` set `{name:.60}`, which could forge a turn"
             raise ChatError(f"{problem}; pass that to the method instead", "unknown option")
     return options
+
+
+def _has_only_an_id(message: Any) -> bool:
+    """Besides its role and text, as a tool's result has."""
+    call_id = message.get("tool_call_id")
+    if type(call_id) is not str or type(message) is not dict:
+        return False
+    return len(message) == 3 and call_id.isascii()
 
 
 def _read_usual_message(given: Any) -> tuple[Message, int] | None:

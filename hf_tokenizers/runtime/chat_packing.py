@@ -42,17 +42,15 @@ class Packing:
         self._gap_texts = layout.gaps.copy()
         self._gap_texts[0] = CHAT_EDGE + self._gap_texts[0]
         self._gap_texts[-1] += CHAT_EDGE
-        self._gaps = compiler.compile_all(self._gap_texts)
+        self._gaps = gaps = compiler.compile_all(self._gap_texts)
 
-        heads, ids, tails, *_ = zip(*self._gaps, strict=True)
         # The gaps that end one segment and start the next.
-        self._breaks = [number for number, each in enumerate(ids) if each is not None]
+        self._breaks = [number for number, gap in enumerate(gaps) if gap.ids is not None]
         self.pieces: list[bytes] = [b""] * (2 * len(self._breaks) - 1)
-        self.pieces[::2] = [ids[number] for number in self._breaks]
-        self._befores: Sequence[str] = tails[
-            :-1
-        ]  # For each slot, the text before it in its segment,
-        self._afters: Sequence[str] = heads[1:]  # and the text after it.
+        self.pieces[::2] = [gap.ids for gap in gaps if gap.ids is not None]
+        # For each slot, the text before it in its segment, and the text after it.
+        self._befores = [gap.tail for gap in gaps[:-1]]
+        self._afters = [gap.head for gap in gaps[1:]]
         # The pieces that audio codes fill, each with its slot. A format writes them between cuts.
         self.codes: list[tuple[int, int]] = []
         for slot, origin in enumerate(layout.origins if has_codes else ()):
@@ -66,10 +64,13 @@ class Packing:
         return {bisect_right(self._breaks, slot) - 1: slot for slot in slots}
 
     def _join_segments(self, texts: Sequence[str]) -> list[str]:
-        framed = list(map("".join, zip(self._befores, texts, self._afters)))  # noqa: B905
-        if len(self._breaks) > len(framed):  # Each segment has one slot.
-            return framed
-        return ["".join(framed[start:end]) for start, end in pairwise(self._breaks)]
+        if len(self._breaks) > len(texts):  # Each segment has one slot.
+            return list(map("".join, zip(self._befores, texts, self._afters)))  # noqa: B905
+        strings = [""] * (3 * len(texts))
+        strings[::3] = self._befores
+        strings[1::3] = texts
+        strings[2::3] = self._afters
+        return ["".join(strings[3 * start : 3 * end]) for start, end in pairwise(self._breaks)]
 
     def list_segments(self, texts: Sequence[str]) -> list[str]:
         """What the engine is given for these texts. It holds no claimed token."""
@@ -114,9 +115,8 @@ class Packing:
         spot = gap.spots.get(key)
         if spot is None:
             offset = position - self._find_gap_start(number)
-            if (
-                gap.ids is None or offset < gap.tokens[0].start
-            ):  # A slot is before it in its segment.
+            follows_slot = gap.ids is None or offset < gap.tokens[0].start
+            if follows_slot:
                 return piece - 1, 0, _NEVER, position, rounds_up
             spot = self._compiler.find_spot(gap, self._gap_texts[number], offset, rounds_up)
             gap.spots[key] = spot

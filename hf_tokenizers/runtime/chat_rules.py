@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from .chat_conversation import KNOWN_ROLES, SYSTEM_ROLES
 from .chat_profile import Delimiters, TemplateProfile
@@ -14,7 +15,8 @@ from .vocabulary import Vocabulary
 EncodeCodes = Callable[[Any], bytes]  # From audio codes to their packed ids.
 
 
-class RoleRules(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RoleRules:
     name: str  # As the template is given it.
     field: Field
     is_reply: bool

@@ -19,12 +19,12 @@ Range = tuple[int, int]  # A start and an end in the skeleton.
 def select_edges(chat: Chat) -> list[Place]:
     """Where training starts and stops, in turn."""
     layout, train_on = chat.plan.layout, chat.request.train_on
+    spans = layout.sampled
+    if train_on == "last":
+        spans = [span for span in spans if span.message == layout.replies[-1]]
+    chosen = [(span.start, span.end) for span in spans]
     if train_on == "all":
         chosen = [(0, len(layout.skeleton))]
-    elif train_on == "last":
-        chosen = [span[1:] for span in layout.sampled if span.message == layout.replies[-1]]
-    else:
-        chosen = [span[1:] for span in layout.sampled]
 
     messages = chat.conversation.messages
     untrained = {at for at, message in enumerate(messages) if "weight" in message}

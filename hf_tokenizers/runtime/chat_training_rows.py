@@ -64,7 +64,8 @@ def spell_as_sampled(encoder: ChatEncoder, conversation: Conversation, request: 
     request = replace(request, ending="closed", train_on=None, mask="sampled", as_sampled=True)
     chat = encoder.plan_checked(conversation, request)
     last = len(conversation.messages) - 1
-    ends = [end for at, start, end in chat.plan.layout.sampled if at == last and start < end]
+    spans = [span for span in chat.plan.layout.sampled if span.message == last]
+    ends = [span.end for span in spans if span.start < span.end]
     return spell(encoder, chat, max(ends, default=None))
 
 

@@ -93,7 +93,7 @@ def _is_inside_reply(row: Row, position: int) -> bool:
     def encloses(edges: list[int]) -> bool:
         return bisect_left(edges, position) % 2 == 1
 
-    sampled = [(start, end) for _, start, end in row.chat.plan.layout.sampled]
+    sampled = [(span.start, span.end) for span in row.chat.plan.layout.sampled]
     return encloses(row.trained) and encloses(row.locate_places(place_ranges(row.chat, sampled)))
 
 

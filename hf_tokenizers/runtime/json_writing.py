@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from json import encoder
 from typing import Any
@@ -23,25 +23,30 @@ def make_dump(
     options = {"indent": indent, "separators": separators, "sort_keys": sort_keys}
     dump_ascii = _prepare(ensure_ascii=True, default=default, **options)
     if ensure_ascii:
-        return dump_ascii
+        return lambda value: "".join(dump_ascii(value, 0))
     dump_any = _prepare(ensure_ascii=False, default=default, **options)
 
     def dump(value: Any) -> str:
         """`json` writes ASCII twice as fast, and where nothing is escaped the text is the same."""
-        if isinstance(value, str) and not value.isascii():
-            return dump_any(value)
-        text = dump_ascii(value)
-        return dump_any(value) if "\\u" in text else text
+        if not isinstance(value, str):
+            text = "".join(dump_ascii(value, 0))
+        elif str.isascii(value):
+            text = encoder.encode_basestring_ascii(value)
+        else:
+            return encoder.encode_basestring(value)
+        if "\\u" in text:
+            return "".join(dump_any(value, 0))
+        return text
 
     return dump
 
 
-def _prepare(**options: Any) -> Dump:
+def _prepare(**options: Any) -> Callable[[Any, int], Iterable[str]]:
+    """From a value and its level of indentation to the pieces of its JSON."""
     usual = json.JSONEncoder(check_circular=False, **options)
     make_encoder = getattr(encoder, "c_make_encoder", None)
     if make_encoder is None or usual.indent is not None:
-        return usual.encode
+        return lambda value, _: (usual.encode(value),)
     quote = encoder.encode_basestring_ascii if usual.ensure_ascii else encoder.encode_basestring
     layout = (None, usual.key_separator, usual.item_separator, usual.sort_keys)
-    encode = make_encoder(None, usual.default, quote, *layout, False, True)
-    return lambda value: quote(value) if isinstance(value, str) else "".join(encode(value, 0))
+    return make_encoder(None, usual.default, quote, *layout, False, True)
