@@ -26,7 +26,7 @@ _WHITESPACE = "".join(
 Spot = tuple[int, int, bytes]
 
 
-_LONG_GAP = 400  # Past this, putting a gap together again costs little beside the rest.
+_LONG_GAP = 40  # A longer one with no token seldom comes again, and is quick to make.
 _NO_SPOTS: dict[tuple[int, bool], Spot] = {}
 
 
@@ -89,7 +89,8 @@ class GapCompiler:
         else:
             gap = _make_plain_gap(self.clean(text))
         is_fixed = first is not None and first.start() == 0
-        if is_fixed or (len(text) < _LONG_GAP and self.vocabulary.cache.has_seen(text)):
+        is_worth_keeping = gap.ids is not None or len(text) < _LONG_GAP
+        if is_fixed or (is_worth_keeping and self.vocabulary.cache.has_seen(text)):
             self._known.keep(text, gap, 3 * len(text), entries=2 + len(gap.tokens))
         return gap
 

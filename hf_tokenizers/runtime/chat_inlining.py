@@ -227,6 +227,9 @@ class InliningGenerator(CodeGenerator):
             self._write_method(callee, node.args, frame)
         elif isinstance(callee, nodes.Name) and not (_has_keywords(node) or forward_caller):
             self._write_macro(callee, frame)
+        elif _makes_namespace(node) and not forward_caller:
+            self._write_namespace(node, frame)
+            return
         else:
             super().visit_Call(node, frame, forward_caller=forward_caller)
             return
@@ -240,6 +243,15 @@ class InliningGenerator(CodeGenerator):
         value = self.temporary_identifier()
         self._write_around(f"({value} if type({value} := ", name, frame, ") is Macro")
         self.write(f" else environment.bind(context, {value}))")
+
+    def _write_namespace(self, call: nodes.Call, frame: Frame) -> None:
+        """`(v if (v := namespace) is PlainNamespace else environment.bind(context, v))(**{...})`"""
+        value = self.temporary_identifier()
+        self._write_around(f"({value} if ({value} := ", call.node, frame, ") is PlainNamespace")
+        self.write(f" else environment.bind(context, {value}))(**{{")
+        for keyword in call.kwargs:
+            self._write_around(f"{keyword.key!r}: ", keyword.value, frame, ", ")
+        self.write("})")
 
     def _write_method(self, method: nodes.Getattr, args: list[nodes.Expr], frame: Frame) -> None:
         """`v.get if isinstance(v := x, dict) else environment.bind_method(context, v, "get")`"""
@@ -311,6 +323,16 @@ def _is_common_call(call: nodes.Call) -> bool:
     if not isinstance(call.node, nodes.Getattr) or _has_keywords(call):
         return False
     return call.node.attr in DICT_METHODS | _STRING_METHODS | _CUTTING_METHODS
+
+
+def _makes_namespace(call: nodes.Call) -> bool:
+    """Whether it is like `namespace(found=false)`."""
+    if call.node != nodes.Name("namespace", "load"):
+        return False
+    if call.args or call.dyn_args or call.dyn_kwargs:
+        return False
+    names = {keyword.key for keyword in call.kwargs if keyword.key.isascii()}
+    return len(names) == len(call.kwargs) and not any(name.startswith("_") for name in names)
 
 
 def _has_keywords(call: nodes.Call | nodes.Test | nodes.Filter) -> bool:

@@ -51,6 +51,14 @@ def open_variables(context: Context) -> Callable[[str], Any]:
     return context.resolve_or_missing
 
 
+def release_macros(context: Context) -> None:
+    """Macros refer to their context and to each other, which would keep a chat alive."""
+    for value in context.vars.values():
+        if type(value) is Macro:
+            vars(value).clear()
+    context.vars.clear()
+
+
 def _check_name(name: object) -> None:
     if isinstance(name, str) and name.startswith("_"):
         raise SecurityError(f"a namespace cannot hold the name {name!r}")
@@ -117,6 +125,6 @@ class PlainLoop:
 def open_plain_loop(items: Iterable[Any], undefined: type[Undefined]) -> PlainLoop | LoopContext:
     if type(items) is list:
         return PlainLoop(items)
-    if isinstance(items, Iterator):  # A loop's filter must run between its rounds.
+    if hasattr(items, "__next__"):  # A loop's filter must run between its rounds.
         return LoopContext(items, undefined)
     return PlainLoop(list(items))

@@ -95,6 +95,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 return False
         return super().is_safe_attribute(obj, attr, value)
 
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if isinstance(obj, TaggedData) and not hasattr(dict, attribute):
+            return super().getitem(obj, attribute)  # The same, without first failing.
+        return super().getattr(obj, attribute)
+
     def getitem(self, obj: Any, argument: Any) -> Any:
         if type(argument) is int:
             if type(obj) is TaggedHtml and -len(obj) <= argument < len(obj):

@@ -12,6 +12,7 @@ from .chat_conversation import KNOWN_ROLES
 from .chat_rewriting import list_compared_strings, list_searched_strings
 from .chat_spelling import PRIVATE
 
+_LONGEST_SWITCH = 200  # Of those that are a whole text.
 # Keys that a template looks for in a message or a part.
 _USUAL_KEYS = frozenset(
     ("content", "tool_calls", "thinking", "image", "image_url", "video", "audio")
@@ -45,6 +46,8 @@ def _keep_typable(strings: Iterable[str]) -> set[str]:
 def find_switches(text: str, switches: Switches) -> tuple[Hashable, ...]:
     """The switches in a text, with all that a template may ask of each: its letter case, and
     whether the text starts or ends with it."""
+    if not switches.sought and len(text) > _LONGEST_SWITCH:
+        return ()
     lowered = str.lower(text)
     core = lowered.strip()
     if core in switches.compared:

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from jinja2 import TemplateError, Undefined, nodes
+from jinja2.runtime import Context
 from jinja2.tests import test_iterable
 
 from .chat_budget import BUDGET, Budget, pay_for_loop, pay_for_reading, pay_for_steps
@@ -35,6 +36,7 @@ from .chat_plain_objects import (
     make_variables,
     open_plain_loop,
     open_variables,
+    release_macros,
 )
 from .chat_rewriting import OperatorRewriter, TokenClaimer
 from .chat_sandbox import SURROUNDINGS, Sandbox, Surroundings, write_generated
@@ -113,7 +115,7 @@ class ChatTemplate:
         self, variables: Mapping[str, Any], budget: Budget, surroundings: Surroundings
     ) -> list[str]:
         """The pieces of the output: plain strings, in which tokens are claimed, and tagged ones."""
-        context = self._compiled.new_context({}, shared=True)
+        context = Context(self._compiled.environment, {}, None, self._compiled.blocks)
         context.vars = make_variables(self._globals, variables)
         earlier_budget = BUDGET.set(budget)
         earlier_surroundings = SURROUNDINGS.set(surroundings)
@@ -126,8 +128,7 @@ class ChatTemplate:
         except Exception as error:  # A template can raise anything.
             raise self._explain(error) from None
         finally:
-            # Macros and their context refer to each other, and would keep the chat alive.
-            context.vars.clear()
+            release_macros(context)
             BUDGET.reset(earlier_budget)
             SURROUNDINGS.reset(earlier_surroundings)
             SPELLING.reset(earlier_spelling)
