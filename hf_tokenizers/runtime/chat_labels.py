@@ -277,7 +277,7 @@ class Labeller:
 def _describe_settings(conversation: Conversation) -> str:
     tools, documents, options = conversation.tools, conversation.documents, conversation.options
     # A template can tell an empty list from none.
-    given = bytes((tools is None, tools in ("", "[]"), documents is None, not documents)).hex()
+    given = (tools is None, tools in ("", "[]"), documents is None, not documents)
     described = dump_json(options, "the template's options") if options else ""
     return f"{given} {conversation.messages[0]['role']} {described}"
 

@@ -82,7 +82,7 @@ def race_own_tools(bench: Bench) -> Iterator[Race]:
         return encode(on_each(bench.apply, rows, tokenize=False))
 
     encode = open_fast_encoder(bench)
-    batches = cut(bench.repeat(600, write), 50)
+    batches = cut(bench.repeat(1200, write), 50)
     ours = partial(bench.ours.encode_chat, **accept_losses(bench))
     peers = [
         Peer(FAST_STOCK, fast_stock, operator.eq),
@@ -94,7 +94,7 @@ def race_own_tools(bench: Bench) -> Iterator[Race]:
 
 def race_agent_chats(bench: Bench, length: int) -> Iterator[Race]:
     tools = bench.writer.write_tools(_AGENT_TOOLS)
-    chats = bench.repeat(4800 // length, partial(_write_agent_chat, bench, tools, length))
+    chats = bench.repeat(9600 // length, partial(_write_agent_chat, bench, tools, length))
     yield _race_with_tools(bench, f"Agent chats of {length} messages", chats, tools)
 
 
@@ -130,7 +130,7 @@ def race_long_agent_chats(bench: Bench) -> Iterator[Race]:
     ]
     peers.append(Peer(LINEAR, lambda given: [encode(chat) for chat in given.short]))
     reference = on_long(partial(bench.apply, tools=tools))
-    inputs = bench.repeat(2, write)
+    inputs = bench.repeat(4, write)
     yield Race(
         "An agent chat of 2,000 messages", inputs, on_long(encode), peers, same_ids, reference
     )

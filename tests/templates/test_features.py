@@ -1,11 +1,14 @@
 """All that a conversation can say, on a template of our own with tools and reasoning."""
 
 import json
+import random
 
 import pytest
 
 from hf_tokenizers import ChatError
+from hf_tokenizers.runtime.json_writing import make_dump
 from tests.templates.chats import (
+    PIECES,
     PLAIN,
     TIDE,
     TOOLS,
@@ -346,3 +349,14 @@ def nest(depth):
 def test_limits(ours, conversation, limit):
     with pytest.raises(ChatError, match=limit):
         ours.build_chatml_ids(conversation)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_is_written_as_the_standard_library_does(indent):
+    rng = random.Random(0)
+    pieces = (*PIECES, "\x7f", "\x00", "\\u0041")
+    for _ in range(200):
+        text = "".join(rng.choices(pieces, k=2))
+        for value in (text, {text: [1.5, None, {}]}):
+            expected = json.dumps(value, ensure_ascii=False, indent=indent)
+            assert make_dump(indent=indent)(value) == expected
