@@ -9,7 +9,7 @@ from .chat_profile import Delimiters
 from .chat_spelling import Token
 
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
-_EMPHASIS = "*_"
+_EMPHASIS = ("*", "_")
 _FENCE = r"^[ \t]*(?:```|~~~)"
 
 
@@ -18,34 +18,42 @@ def find_delimiters(text: str, delimiters: Delimiters) -> list[Token]:
     pattern = f"(?P<fence>{_FENCE})|{'|'.join(map(re.escape, delimiters))}"
     real: list[Token] = []
     mentioned: list[Token] = []
+    paired: list[Token] = []  # Closings that are mentions only because their opening is.
+    previous = None
     in_fence = False
     for found in re.finditer(pattern, text, re.MULTILINE):
         token = Token(found[0], *found.span())
         if found["fence"]:
             in_fence = not in_fence
-            continue
-        closes_mention = mentioned and _are_a_pair(text, mentioned[-1], token, delimiters)
-        if in_fence or closes_mention or _is_inside_sentence(text, token.start):
+        elif in_fence or _is_inside_sentence(text, token):
             mentioned.append(token)
+        elif mentioned[-1:] == [previous] and _are_a_pair(text, mentioned[-1], token, delimiters):
+            paired.append(token)
         else:
             real.append(token)
+        previous = token
     is_closed = any(token.name == delimiters.closing for token in real)
     if not is_closed and text.lstrip().startswith(delimiters.opening):
         # As in `<think> Add. </think> 4`: what was opened must end somewhere.
-        real += [token for token in mentioned if token.name == delimiters.closing][:1]
+        real += [token for token in paired + mentioned if token.name == delimiters.closing][:1]
     return sorted(real, key=lambda token: token.start)
 
 
 def _are_a_pair(text: str, first: Token, second: Token, delimiters: Delimiters) -> bool:
-    """As in `Write <think>...</think> first.`"""
+    """As in `Write <think>...</think> first.`, but not in `What is <think> for?</think>It is...`"""
     if (first.name, second.name) != delimiters:
         return False
-    return text.rfind("\n", first.end, second.start) < 0
+    between = text[first.end : second.start]
+    stands_alone = between.startswith((" ", *_QUOTES))
+    starts_answer = text[second.end : second.end + 1].isalnum()
+    return not (stands_alone or starts_answer or "\n" in between)
 
 
-def _is_inside_sentence(text: str, position: int) -> bool:
-    while position and text[position - 1] in _EMPHASIS:
-        position -= 1
+def _is_inside_sentence(text: str, token: Token) -> bool:
+    position = token.start
+    if text.startswith(_EMPHASIS, token.end):
+        while text.endswith(_EMPHASIS, 0, position):
+            position -= 1
     start = position
     while start and text[start - 1] in " \t":
         start -= 1

@@ -51,7 +51,7 @@ def find_switches(text: str, switches: Switches) -> tuple[Hashable, ...]:
     lowered = str.lower(text)
     core = lowered.strip()
     if core in switches.compared:
-        return (str.__str__(text),)
+        return (hash(str.__str__(text)),)  # Not the text, which whitespace can make long.
     found = []
     for word in filter(lowered.__contains__, switches.sought):
         spellings = frozenset(re.findall(re.escape(word), text, re.IGNORECASE))

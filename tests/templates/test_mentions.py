@@ -41,7 +41,7 @@ def test_a_mention_stays_text_and_loses_nothing(own, load_template, text, has_to
     "text",
     [
         *("<think>Add.</think>4", "Add.\n</think>\n4", "Add.</think>4", "<think> Add. </think>4"),
-        "**Add.**</think>4",
+        *("**Add.**</think>4", "Add. 2 *</think>4"),
     ],
 )
 def test_real_reasoning_is_still_the_templates_to_cut(own, text):
@@ -50,6 +50,22 @@ def test_real_reasoning_is_still_the_templates_to_cut(own, text):
     assert ours.encode_chat(messages[:2])["input_ids"] == stock.encode(messages[:2])
     assert ours.build_chatml_ids(messages) == stock.encode(messages, True)
     assert "Add." not in stock.decode(ours.build_chatml_ids(messages))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<think>\nSee </think> and <think>.</think>\n\nFour",
+        "<think>See `</think>` and `<think>` tags.</think>Four",
+        "See what <think> means.</think>\n\nFour",
+        "See <think>.</think>Four",
+    ],
+)
+def test_a_mentioned_opening_does_not_hide_the_real_closing(own, text):
+    ours, stock = own("agent")
+    history = [user("2+2?"), reply(text), user("Sure?")]
+    assert ours.build_chatml_ids(history) == stock.encode(history, True)
+    assert "See" not in stock.decode(ours.build_chatml_ids(history))
 
 
 def test_a_mention_inside_reasoning_or_after_it(own):
