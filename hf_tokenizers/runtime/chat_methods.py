@@ -114,7 +114,7 @@ class ChatMixin(ReplyMixin):
     def _encode_prompt(self, messages: Any, request: Request, max_length: int | None) -> Row:
         encoder = self.chat_encoder
         (row,) = encoder.encode([encoder.plan(messages, request)])
-        return encoder.fit(row, max_length, keeps_end=True)
+        return row if max_length is None else encoder.fit(row, max_length, keeps_end=True)
 
     def get_dropped_messages(
         self,

@@ -122,24 +122,25 @@ class Row:
 def encode_rows(chats: Sequence[Chat], engine: Engine) -> list[Row]:
     """Encode the texts of all the chats in one call of the engine."""
     segments: list[str] = []
-    all_openings = []
-    for chat in chats:
+    openings: dict[int, dict[int, Opening]] = {}  # By the chat's position.
+    for at, chat in enumerate(chats):
         own = chat.plan.packing.list_segments(chat.texts)
-        all_openings.append(_take_openings(chat, own) if chat.shares_tools else None)
+        if chat.shares_tools:
+            openings[at] = _take_openings(chat, own)
         segments += own
     encoded = engine(segments)
 
     rows = []
     start = 0
-    for chat, openings in zip(chats, all_openings):  # noqa: B905
+    for at, chat in enumerate(chats):
         packing, edges = chat.plan.packing, chat.plan.edges
         pieces = packing.pieces.copy()
         end = start + len(pieces) // 2
         pieces[1::2] = encoded[start:end]
         start = end
+        shared = _put_openings_back(chat, openings[at], pieces, engine) if at in openings else None
         for piece, slot in packing.codes:
             pieces[piece] = bytes.fromhex(chat.texts[slot])
-        shared = _put_openings_back(chat, openings, pieces, engine) if openings else None
         trained = packing.locate(edges, pieces, chat.texts) if edges else []
         rows.append(Row(chat, b"".join(pieces), trained, pieces, shared))
     return rows

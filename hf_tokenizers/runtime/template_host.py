@@ -159,16 +159,18 @@ class TemplateMixin(FamilyMixin):
         texts = template if isinstance(template, Mapping) else {"default": template}
         named = dump_json(self.special_tokens_map, "the special tokens")
         added = frozenset(self.added_tokens_encoder)
-        special = frozenset(self._list_claimable())
+        special = self._list_claimable(self._list_special())
         stops = frozenset(self._list_configured_stops())
         return {
             name: _probe(text, named, added, special, stops) for name, text in texts.items() if text
         }
 
-    def _list_claimable(self) -> set[str]:
+    def _list_claimable(self, special: Collection[str]) -> frozenset[str]:
         """The tokens that are reserved whatever a template writes."""
-        stops = self.added_tokens_encoder.keys() & self._list_configured_stops()
-        return {*self._list_special(), *self._name_markers(), *list_markup(stops)}
+        stops = set(self._list_configured_stops()).difference(special)
+        if stops:  # Listing thousands of added tokens takes a while.
+            stops &= self.added_tokens_encoder.keys()
+        return frozenset((*special, *self._name_markers(), *list_markup(stops)))
 
     def _list_reserved(self, *passed: TemplateProfile) -> Reserved:
         """The one place that decides which tokens are control tokens, and which are markers."""

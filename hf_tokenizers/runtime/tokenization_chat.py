@@ -123,8 +123,9 @@ class FormatMixin(ChatMixin):
     def _probe_templates(self, template: Any) -> dict[str, TemplateProfile]:
         if not self._follows_format(template):
             return super()._probe_templates(template)
-        control = frozenset(self._list_special().keys() - set(self._name_markers()))
-        claimable = frozenset(self._list_claimable())
+        special = self._list_special()
+        control = frozenset(special.keys() - set(self._name_markers()))
+        claimable = self._list_claimable(special)
         return {"default": _probe_format(self._chat_format, control, claimable)}
 
     def _write(self, encoder: ChatEncoder, chat: Chat) -> str:

@@ -48,7 +48,7 @@ def race_long_prompts(bench: Bench) -> Iterator[Race]:
         text = "\n\n".join(bench.writer.write_reply() for _ in range(150))
         return [{"role": "user", "content": text}]
 
-    prompts = bench.repeat(4, write)
+    prompts = bench.repeat(12, write)
     yield Race(
         "One prompt of 100 kB", prompts, bench.ours.build_chatml_ids, list_prompt_peers(bench)
     )
