@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from json import encoder
 from typing import Any
 
 Dump = Callable[[Any], str]
+
+_INDENTS_IN_C = sys.version_info >= (3, 14)
 
 
 @lru_cache(maxsize=32, typed=True)
@@ -45,8 +48,9 @@ def _prepare(**options: Any) -> Callable[[Any, int], Iterable[str]]:
     """From a value and its level of indentation to the pieces of its JSON."""
     usual = json.JSONEncoder(check_circular=False, **options)
     make_encoder = getattr(encoder, "c_make_encoder", None)
-    if make_encoder is None or usual.indent is not None:
+    indent = " " * usual.indent if isinstance(usual.indent, int) else usual.indent
+    if make_encoder is None or (indent is not None and not _INDENTS_IN_C):
         return lambda value, _: (usual.encode(value),)
     quote = encoder.encode_basestring_ascii if usual.ensure_ascii else encoder.encode_basestring
-    layout = (None, usual.key_separator, usual.item_separator, usual.sort_keys)
+    layout = (indent, usual.key_separator, usual.item_separator, usual.sort_keys)
     return make_encoder(None, usual.default, quote, *layout, False, True)
