@@ -25,6 +25,9 @@ HOST = "127.0.0.1"
 BUILT_IN = {"smollm2": "llama", "gpt": "llama", "gpt-checkpoint": "llama", "gemma3": "gemma3_text"}
 ADOPTED = {"qwen3": "qwen3", "adopted-gemma3": "gemma3_text"}
 FAMILIES = ["velqora", "gpt", "gemma3", "gemma3-raw", "fish", "chatml", "llama3"]
+# The server samples a token even if asked for none. A random model's may be half a character,
+# which the server cannot parse, so the token is chosen here.
+ONE_LETTER = {"max_tokens": 1, "temperature": 0, "logit_bias": [["a", 100]]}
 
 
 class Server:
@@ -45,7 +48,8 @@ class Server:
         body = {"messages": messages, **options}
         text = self.render(**body)
         ids = self.ask("/tokenize", {"content": text, "add_special": True})["tokens"]
-        completion = self.ask("/v1/chat/completions", body | {"max_tokens": 0})
+        completion = self.ask("/v1/chat/completions", body | ONE_LETTER)
+        assert "error" not in completion, completion
         assert completion["usage"]["prompt_tokens"] == len(ids)
         return ids
 
