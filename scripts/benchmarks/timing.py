@@ -74,6 +74,14 @@ class Side:
         time.sleep(_SETTLING_SECONDS)
         self.time += Time(time.process_time(), wall) - start
         gc.unfreeze()
+        _settle_allocator()
+
+
+def _settle_allocator() -> None:
+    """glibc sorts freed memory only as large blocks are next asked for, some each time. After
+    stock's many small allocations, that would add a third to the next side's slice."""
+    blocks = [bytearray(size) for size in range(2000, 17_000, 50)]
+    blocks.clear()
 
 
 @dataclass(frozen=True)
