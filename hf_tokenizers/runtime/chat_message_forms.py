@@ -16,7 +16,7 @@ from .chat_values import (
     read_object,
     view_fields,
 )
-from .plain_text import REASONING_KEYS, ChatError
+from .plain_text import REASONING_KEYS, ChatError, refuse_marks
 
 MAX_ROLE_LENGTH = 64
 TRAINING_FLAGS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask")
@@ -156,6 +156,8 @@ def _read_content(content: Any, role: str, reasonings: list[Any], drop: frozense
         if not is_trained:
             read["weight"] = 0
         parts.append(read)
+    # Most templates join the parts, so a mark may lie across two of them.
+    refuse_marks("".join([part["text"] for part in parts if part["type"] == "text"]))
     return parts
 
 

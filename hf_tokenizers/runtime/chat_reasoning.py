@@ -10,6 +10,10 @@ from .chat_spelling import Token
 
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _EMPHASIS = ("*", "_")
+_WIDE_PAUSES = "\uff0c\u3001\uff1a\uff1b"  # Commas, a colon and a semicolon that hold their space.
+# As the Unicode names of their letters begin.
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+_LINE_GOES_ON = re.compile(r"[ \t]*\S")
 _FENCE = r"^[ \t]*(?:```|~~~)"
 
 
@@ -59,8 +63,16 @@ def _is_inside_sentence(text: str, token: Token) -> bool:
         start -= 1
     if start == 0 or text[start - 1] in "\r\n":
         return False
-    is_bracketed = unicodedata.category(text[start - 1]) == "Ps"
-    return start < position or is_bracketed or text[start - 1] in _QUOTES
+    previous = text[start - 1]
+    if start < position or previous in _QUOTES or unicodedata.category(previous) == "Ps":
+        return True
+    return _needs_no_space(previous) and _LINE_GOES_ON.match(text, token.end) is not None
+
+
+def _needs_no_space(character: str) -> bool:
+    """Whether the next word of a sentence may follow it directly, as in Chinese or Thai."""
+    name = unicodedata.name(character, "")
+    return character in _WIDE_PAUSES or name.startswith(_UNSPACED_SCRIPTS)
 
 
 def split_reasoning(text: str, delimiters: Delimiters) -> tuple[str, str] | None:

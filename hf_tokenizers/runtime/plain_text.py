@@ -37,6 +37,10 @@ def check_text(text: str) -> None:
             "which is not text; remove it or decode the source again",
             "lone surrogate",
         ) from None
+    refuse_marks(text)
+
+
+def refuse_marks(text: str) -> None:
     if ESCAPE[0] in text and (ESCAPE in text or CUT in text):
         raise ChatError(
             "the text holds the noncharacter U+FDEC followed by U+FDED or U+FDEE, a mark that the "

@@ -73,6 +73,7 @@ def test_text_parts_are_joined(tokenizer, family, oracle):
         ({"weight": 0.5}, "`weight` must be 0 or 1"),
         ({"content": "ab\ud83e"}, "character 3 is a lone surrogate"),
         ({"content": "\ufdec\ufded"}, "reserves"),
+        ({"content": text_parts("a\ufdec", "", "\ufdedb")}, "reserves"),
     ],
 )
 def test_what_a_format_cannot_express_is_refused(tokenizer, change, cause):

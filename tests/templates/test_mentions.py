@@ -13,6 +13,10 @@ MENTIONS = [
     "Write <think>...</think> first, or `<think></think>`.",
     "The tag (</think>) is **</think>** in bold.",
     "Like so:\n```\n<think>\nHm.\n</think>\n```\nThat is all.",
+    "用标签</think>来结束。",
+    "以<think>开始、以</think>结束。",
+    "最後に、</think>を書きます。",
+    "ใช้แท็ก</think>เพื่อปิด",
 ]
 # It cuts at delimiters that are no tokens of its vocabulary.
 CUTTING = SIMPLE.replace("m.content", "m.content.split('</th' 'ink>')[-1]")
@@ -42,6 +46,7 @@ def test_a_mention_stays_text_and_loses_nothing(own, load_template, text, has_to
     [
         *("<think>Add.</think>4", "Add.\n</think>\n4", "Add.</think>4", "<think> Add. </think>4"),
         *("**Add.**</think>4", "Add. 2 *</think>4"),
+        *("<think>Add.相加</think>四", "Add.相加。</think>四", "Add.相加</think>\n\n四"),
     ],
 )
 def test_real_reasoning_is_still_the_templates_to_cut(own, text):
@@ -59,6 +64,7 @@ def test_real_reasoning_is_still_the_templates_to_cut(own, text):
         "<think>See `</think>` and `<think>` tags.</think>Four",
         "See what <think> means.</think>\n\nFour",
         "See <think>.</think>Four",
+        "<think>See用</think>结束。</think>四",
     ],
 )
 def test_a_mentioned_opening_does_not_hide_the_real_closing(own, text):
