@@ -27,6 +27,7 @@ Spot = tuple[int, int, bytes]
 
 
 _LONG_GAP = 40  # A longer one with no token seldom comes again, and is quick to make.
+_TOKEN = "\ud800"  # Makes a token stand out from text with the same spelling.
 _NO_SPOTS: dict[tuple[int, bool], Spot] = {}
 
 
@@ -50,6 +51,7 @@ class GapCompiler:
         self.vocabulary = vocabulary
         self.reserved = TokenFinder(vocabulary.packed_tokens)
         self._known: Table[str, Gap] = vocabulary.cache.make_table()
+        self._spelled: Table[str, str] = vocabulary.cache.make_table()
 
     def compile_all(self, texts: list[str]) -> list[Gap]:
         gaps = list(map(self._known.get, texts))
@@ -74,6 +76,16 @@ class GapCompiler:
         if text.isascii():
             return text
         return PRIVATE.sub("", self.spelling.restore(text)).replace(ESCAPE, "")
+
+    def spell(self, text: str) -> str:
+        """A gap in a form that can be compared wherever the slots fall: cleaned, but with a sign
+        before each token."""
+        spelled = self._spelled.get(text)
+        if spelled is None:
+            starts = [0, *(token.start for token in self.find_tokens(text)), len(text)]
+            spelled = _TOKEN.join([self.clean(text[start:end]) for start, end in pairwise(starts)])
+            self._spelled.keep(text, spelled, 2 * len(text))
+        return spelled
 
     def _compile(self, text: str) -> Gap:
         """A gap can hold numbers or tools that never come again. So only what follows its first

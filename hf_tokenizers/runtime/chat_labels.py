@@ -20,7 +20,7 @@ from .chat_profile import ReplyEnd
 from .chat_rendering import Renderer, Rendering, make_question
 from .chat_spelling import Token
 from .chat_switches import find_switches
-from .chat_tagged_text import ASIDES, Blend, ask, join
+from .chat_tagged_text import ASIDES, Blend, ask, join_text
 from .chat_template import REFUSED
 from .chat_values import dump_json
 from .plain_text import ChatError, size_error
@@ -332,9 +332,3 @@ def _specialise(text: str, position: int) -> int:
             break
         position += len(number[0]) - 1
     return position
-
-
-def join_text(content: object) -> str:
-    if isinstance(content, list):
-        return join([part.get("text", "") for part in content])
-    return content if isinstance(content, str) else ""

@@ -13,7 +13,7 @@ from .chat_conversation import Conversation, Request, name_message
 from .chat_profile import TemplateProfile
 from .chat_sandbox import Surroundings
 from .chat_spelling import PRIVATE, Spelling, has_private
-from .chat_tagged_text import Origin, TaggedText, join, mark_unkeepable, plain, tag
+from .chat_tagged_text import Origin, TaggedText, join, join_text, mark_unkeepable, plain, tag
 from .plain_text import REASONING_KEYS, ChatError
 
 # transformers appends this to a message that is to be continued, and cuts there.
@@ -155,10 +155,7 @@ class Renderer:
 
     def _ends_blank(self) -> bool:
         last = self.conversation.messages[-1]
-        content = last.get("content", "")
-        if isinstance(content, list):
-            content = "".join(part.get("text", "") for part in content)
-        return not (last.get("reasoning_content") or content.strip())
+        return not (last.get("reasoning_content") or join_text(last.get("content")).strip())
 
     def _locate(self, error: ChatError) -> ChatError:
         """Name the message with which the template's refusal begins, if it is about a message."""

@@ -245,6 +245,13 @@ def join(strings: Sequence[str]) -> str:
     return joined
 
 
+def join_text(content: object) -> str:
+    """All the text in a message's content, be that a string, parts or nothing."""
+    if isinstance(content, list):
+        return join([part.get("text", "") for part in content])
+    return content if isinstance(content, str) else ""
+
+
 class TaggedData(dict[str, Any]):
     """A JSON object, such as a call's arguments or a tool. Most templates only write it whole, so
     the texts inside are tagged when one first looks at them."""

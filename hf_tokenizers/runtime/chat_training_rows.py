@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from .chat_conversation import Conversation, Request
 from .chat_encoder import ChatEncoder
-from .chat_labels import join_text
 from .chat_messages import read_conversation
 from .chat_profile import Delimiters
 from .chat_reasoning import find_delimiters
 from .chat_rows import Chat, Row
 from .chat_rules import list_reasoning_pairs
+from .chat_tagged_text import join_text
 from .chat_truncation import check_max_length, find_exchanges, fit
 from .chat_values import as_list, check_value
 from .plain_text import ChatError, size_error
@@ -26,7 +26,6 @@ from .sequences import find_shared_start
 MAX_SPLIT_MESSAGES = 250_000
 MAX_SPLIT_CHARACTERS = 250_000_000
 MAX_COMPARED_MESSAGES = 16
-_TOKEN = "\ud800"  # Makes a token stand out from text with the same spelling.
 
 
 class _Group(NamedTuple):
@@ -38,23 +37,13 @@ def spell(encoder: ChatEncoder, chat: Chat, end: int | None = None) -> str:
     """A chat up to a position of its skeleton, as a string by which two can be compared."""
     layout = chat.plan.layout
     compiler = encoder.get_planner(chat.conversation.tools is not None).gaps
-
-    @cache
-    def spell_gap(gap: str) -> str:
-        pieces: list[str] = []
-        position = 0
-        for token in compiler.find_tokens(gap):
-            pieces += (compiler.clean(gap[position : token.start]), _TOKEN)
-            position = token.start
-        return "".join([*pieces, compiler.clean(gap[position:])])
-
     if end is None:
         end = len(layout.skeleton)
     count = bisect_left(layout.slots, end)
     gaps = layout.gaps[: count + 1]
     gaps[count] = gaps[count][: len(gaps[count]) - (layout.slots[count] - end)]
     strings = [""] * (2 * count + 1)
-    strings[::2] = map(spell_gap, gaps)
+    strings[::2] = map(compiler.spell, gaps)
     strings[1::2] = chat.texts[:count]
     return "".join(strings)
 
