@@ -42,7 +42,7 @@ class Cache:
         """Add entries that take `size` bytes to a table. False if that is too much to keep."""
         if size > CACHE_BYTES // 4:
             return False
-        if not self._lock.acquire(blocking=False):
+        if not self._lock.acquire(False):  # Not blocking. As a keyword, that doubles the cost.
             return True
         try:
             if self.size + size > CACHE_BYTES:

@@ -16,6 +16,9 @@ USUAL_KEYS = frozenset(
     ("role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name")
 )
 
+# "prompt" adds the generation prompt. The last two leave that field of the last message open.
+Ending = Literal["prompt", "closed", "content", "reasoning_content"]
+
 
 class JsonText(str):
     """A tool's result that was given as data. A template that takes data is given it so."""
@@ -49,8 +52,7 @@ class Message(TypedDict, total=False):
 class Request:
     """All that a call asks for, besides its conversations."""
 
-    # "prompt" adds the generation prompt. The last two leave that field of the last message open.
-    ending: Literal["prompt", "closed", "content", "reasoning_content"] = "closed"
+    ending: Ending = "closed"
     train_on: str | None = None  # None for a prompt.
     tools: str | None = None  # As JSON, from `dump_tools`.
     documents: Any = None

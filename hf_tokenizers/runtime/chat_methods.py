@@ -14,7 +14,7 @@ import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .chat_batches import Output, as_batch, build_batch
-from .chat_conversation import Request
+from .chat_conversation import Ending, Request
 from .chat_encoder import ChatEncoder, for_each_chat
 from .chat_extension import Extender
 from .chat_messages import dump_tools, read_conversation
@@ -45,7 +45,7 @@ _REQUEST_KEYWORDS = ("tools", "documents", "system", "drop", "allowed_special")
 
 
 def make_request(
-    ending: Any = "closed",
+    ending: Ending = "closed",
     train_on: str | None = None,
     /,
     *,
@@ -68,7 +68,7 @@ def make_request(
     return request
 
 
-def _choose_ending(add_generation_prompt: bool, continue_final_message: bool | str) -> str:
+def _choose_ending(add_generation_prompt: bool, continue_final_message: bool | str) -> Ending:
     """The `Request.ending` that transformers' two arguments ask for."""
     if not continue_final_message:
         if add_generation_prompt:
@@ -109,7 +109,8 @@ class ChatMixin(ReplyMixin):
         '<|im_start|>user\\nHi<|im_end|>\\n<|im_start|>assistant\\n'
         """
         ending = _choose_ending(add_generation_prompt, continue_final_message)
-        return self._encode_prompt(messages, make_request(ending, **options), max_length).list_ids()
+        request = make_request(ending, **options) if options else Request(ending)
+        return self._encode_prompt(messages, request, max_length).list_ids()
 
     def _encode_prompt(self, messages: Any, request: Request, max_length: int | None) -> Row:
         encoder = self.chat_encoder

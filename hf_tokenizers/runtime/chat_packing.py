@@ -65,7 +65,7 @@ class Packing:
 
     def _join_segments(self, texts: Sequence[str]) -> list[str]:
         if len(self._breaks) > len(texts):  # Each segment has one slot.
-            return list(map("".join, zip(self._befores, texts, self._afters)))  # noqa: B905
+            return ["".join(each) for each in zip(self._befores, texts, self._afters)]  # noqa: B905
         strings = [""] * (3 * len(texts))
         strings[::3] = self._befores
         strings[1::3] = texts

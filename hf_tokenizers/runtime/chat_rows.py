@@ -122,23 +122,26 @@ class Row:
 def encode_rows(chats: Sequence[Chat], engine: Engine) -> list[Row]:
     """Encode the texts of all the chats in one call of the engine."""
     segments: list[str] = []
-    openings: dict[int, dict[int, Opening]] = {}  # By the chat's position.
-    for at, chat in enumerate(chats):
+    openings: list[dict[int, Opening]] = []  # For each chat that shares its tools.
+    for chat in chats:
         own = chat.plan.packing.list_segments(chat.texts)
         if chat.shares_tools:
-            openings[at] = _take_openings(chat, own)
+            openings.append(_take_openings(chat, own))
         segments += own
     encoded = engine(segments)
 
     rows = []
     start = 0
-    for at, chat in enumerate(chats):
+    waiting = iter(openings)
+    for chat in chats:
         packing, edges = chat.plan.packing, chat.plan.edges
         pieces = packing.pieces.copy()
         end = start + len(pieces) // 2
         pieces[1::2] = encoded[start:end]
         start = end
-        shared = _put_openings_back(chat, openings[at], pieces, engine) if at in openings else None
+        shared = None
+        if chat.shares_tools:
+            shared = _put_openings_back(chat, next(waiting), pieces, engine)
         for piece, slot in packing.codes:
             pieces[piece] = bytes.fromhex(chat.texts[slot])
         trained = packing.locate(edges, pieces, chat.texts) if edges else []

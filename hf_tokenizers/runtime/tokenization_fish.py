@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .chat_conversation import name_message
+from .chat_conversation import Ending, name_message
 from .chat_format import ChatFormat
 from .chat_methods import make_request
 from .chat_rows import Chat, join_rows
@@ -147,7 +147,8 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         11
         """
         prompts = (not return_labels) if add_generation_prompt is None else add_generation_prompt
-        ending, encoder = "prompt" if prompts else "closed", self.chat_encoder
+        ending: Ending = "prompt" if prompts else "closed"
+        encoder = self.chat_encoder
         request = make_request(ending, train_on if return_labels else None, modality=modality)
         (row,) = encoder.encode([encoder.plan(messages, request)])
         row = encoder.fit(row, max_length, keeps_end=True)

@@ -14,6 +14,7 @@ from .engines import Pipeline
 from .text_encoder import ID_SIZE, TextEncoder, pack, unpack
 
 IGNORED = -100
+_TEXT_ENTRY_BYTES = ENTRY_BYTES // 2
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _SHIFTED = [byte for byte in range(256) if byte not in _PRINTABLE]
 # A byte-level vocabulary writes unprintable bytes as the characters from U+0100 on.
@@ -102,15 +103,23 @@ class Vocabulary:
         known = list(map(self._encoded.get, texts))
         if None not in known:
             return known  # type: ignore[return-value]
+        if not any(known):  # The first prompt of a chat.
+            return self._encode_and_remember(texts)
         missing = [at for at, ids in enumerate(known) if ids is None]
-        encoded = self.text_encoder.encode([texts[at] for at in missing])
+        encoded = self._encode_and_remember([texts[at] for at in missing])
+        for at, ids in zip(missing, encoded):  # noqa: B905
+            known[at] = ids
+        return known  # type: ignore[return-value]
+
+    def _encode_and_remember(self, texts: list[str]) -> list[bytes]:
+        encoded = self.text_encoder.encode(texts)
         fresh = {}
         size = 0
-        for at, ids in zip(missing, encoded):  # noqa: B905
-            known[at] = fresh[texts[at]] = ids
-            size += texts[at].__sizeof__() + len(ids) + ENTRY_BYTES // 2
+        for at, text in enumerate(texts):
+            ids = fresh[text] = encoded[at]
+            size += text.__sizeof__() + len(ids) + _TEXT_ENTRY_BYTES
         self.cache.add(self._encoded, fresh, size)
-        return known  # type: ignore[return-value]
+        return encoded
 
     def measure(self, ids: bytes, prefix: bytes, rounds_up: bool) -> int:
         """The size of the start of `ids` that spells what the ids `prefix` spell. With `rounds_up`
