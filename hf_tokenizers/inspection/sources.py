@@ -16,6 +16,7 @@ from ..runtime.chat_conversation import NO_MESSAGE, Message
 from ..runtime.chat_encoder import ChatEncoder
 from ..runtime.chat_rows import Row as Encoded
 from ..runtime.chat_rows import join_rows
+from ..runtime.chat_tagged_text import join_text
 from ..runtime.vocabulary import IGNORED
 from .spans import AUDIO, TEMPLATE, SpanReader, Token
 from .tools import locate_tools
@@ -96,9 +97,7 @@ def _list_unslotted(message: Message, slots: list[_Slot]) -> list[str]:
     texts = [slot.text for slot in slots if slot.field in ("system", "content", "reasoning")]
     if not texts:
         return []
-    rest = message.get("content", "")
-    if isinstance(rest, list):
-        rest = "".join(part.get("text", "") for part in rest)
+    rest = join_text(message.get("content"))
     words = []
     for text in texts:
         if text and text in rest:

@@ -110,12 +110,13 @@ class ChatMixin(ReplyMixin):
         """
         ending = _choose_ending(add_generation_prompt, continue_final_message)
         request = make_request(ending, **options) if options else Request(ending)
-        return self._encode_prompt(messages, request, max_length).list_ids()
+        return self._encode_one(messages, request, max_length).list_ids()
 
-    def _encode_prompt(self, messages: Any, request: Request, max_length: int | None) -> Row:
+    def _encode_one(self, messages: Any, request: Request, max_length: int | None) -> Row:
+        """One chat, which loses its oldest exchanges if it is too long."""
         encoder = self.chat_encoder
         (row,) = encoder.encode([encoder.plan(messages, request)])
-        return row if max_length is None else encoder.fit(row, max_length, keeps_end=True)
+        return encoder.fit(row, max_length, keeps_end=True)
 
     def get_dropped_messages(
         self,
@@ -133,7 +134,7 @@ class ChatMixin(ReplyMixin):
         """
         ending = _choose_ending(add_generation_prompt, continue_final_message)
         request = make_request(ending, **options)
-        kept = self._encode_prompt(messages, request, max_length).chat.conversation.indices
+        kept = self._encode_one(messages, request, max_length).chat.conversation.indices
         return sorted(set(range(kept[-1])).difference(kept))
 
     def encode_chat(

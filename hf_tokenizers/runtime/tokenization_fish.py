@@ -148,10 +148,8 @@ class FishTokenizerFast(FormatMixin, FastBackend):
         """
         prompts = (not return_labels) if add_generation_prompt is None else add_generation_prompt
         ending: Ending = "prompt" if prompts else "closed"
-        encoder = self.chat_encoder
         request = make_request(ending, train_on if return_labels else None, modality=modality)
-        (row,) = encoder.encode([encoder.plan(messages, request)])
-        row = encoder.fit(row, max_length, keeps_end=True)
+        row = self._encode_one(messages, request, max_length)
         ids, id_labels, _ = join_rows([row])
         audio = self._is_audio(ids)
         matrix = np.zeros((self.num_codebooks + 1, len(ids)), np.int64)
