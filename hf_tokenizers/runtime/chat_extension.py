@@ -7,8 +7,9 @@ ones. What it writes after the last earlier text is appended, less whatever the 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from typing import NamedTuple
 
 from .chat_conversation import NO_MESSAGE, Conversation, Message, Request, ToolCall
@@ -97,6 +98,7 @@ class Extender:
         question: Message = {"role": "user", "content": _QUESTION}
         stand_in = self._make_up_history(question, name_calls)
         row = self._encode_after(stand_in)
+        self._refuse_earlier_switch(stand_in, row)
         rounds = self._count_earlier_rounds(row)
         if not rounds:
             return row
@@ -142,6 +144,28 @@ class Extender:
             raise _ask_for_history(
                 "moves any system text to the latest question, and these ids may hold some"
             )
+
+    def _refuse_earlier_switch(self, stand_in: list[Message], row: Row) -> None:
+        """The ids may hold a word such as /no_think, but do not tell who typed it, or where."""
+        switches = self._turns.look_back.switches
+        if not switches:
+            return
+        typed = filterfalse(self._turns.is_token, self._ids)  # `</think>` is no `/think`.
+        text = self._turns.spell(typed).decode(errors="replace").lower()
+        for word in switches:
+            if word.lower() in text and self._is_changed_by(word, stand_in, row):
+                raise _ask_for_history(f"looks for {word!r:.40}, and these ids hold it")
+
+    def _is_changed_by(self, word: str, stand_in: list[Message], row: Row) -> bool:
+        """Whether the new turns differ, under this call's options, once `word` was typed."""
+        first, *others = stand_in
+        as_question: Message = {"role": first["role"], "content": word}
+        as_system: Message = {"role": "system", "content": word}
+        for history in ([as_question, *others], [as_system, *stand_in]):
+            with suppress(ChatError):  # A template that refuses this history did not get it.
+                if self._cut(self._encode_after(history)) != self._cut(row):
+                    return True
+        return False
 
     def _count_earlier_rounds(self, stand_in: Row) -> int:
         """The rounds of calls that the ids have and `stand_in` lacks, if they matter."""

@@ -7,6 +7,7 @@ template's ids only where the real history would have made no difference.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from .chat_probe_chats import ANSWER, FIRST, SECOND, THOUGHT, VALUE, Probe, Prober, between
 from .chat_profile import TemplateProfile
@@ -17,9 +18,19 @@ class LookBack:
     at_turns: bool  # A question depends on the turns before it, as when they are numbered.
     # If it moves the system text into the latest question, what it puts between the two.
     system_joiner: str | None
+    # Words such as /no_think, if one of them in an earlier message changes a new turn.
+    switches: tuple[str, ...]
     at_results: bool  # A result depends on earlier rounds of calls.
     round_token: str | None  # A token that it writes once for each round.
     counts_rounds: bool  # Only the number of rounds matters, and that token tells it.
+
+
+class _Effect(Enum):
+    """What a word in the first message does to a later turn."""
+
+    NONE = auto()
+    SHOWN = auto()  # It changes that turn, and stands in the ids.
+    HIDDEN = auto()  # It changes that turn, and the template takes it out of the text.
 
 
 def probe_look_back(profile: TemplateProfile) -> LookBack:
@@ -35,13 +46,41 @@ def probe_look_back(profile: TemplateProfile) -> LookBack:
     if system_joiner is None and _differ(early, instructed):
         at_turns = True
 
+    roles = ["user"] if system_joiner else ["user", "system"]  # Moved text always shows.
+    switches = _list_switch_spellings(profile)
+    effects = [_probe_switch(prober, role, word) for role in roles for word in switches]
+    if _Effect.HIDDEN in effects:  # The ids cannot tell whether it was typed.
+        at_turns = True
+    if _Effect.SHOWN not in effects:
+        switches = ()
+
     rounds = _Rounds(prober, profile)
     at_results = _differ(rounds.render_last_result([]), rounds.render_last_result([1]))
-    if not at_results:
-        return LookBack(at_turns, system_joiner, False, round_token=None, counts_rounds=False)
-    token = rounds.find_token()
+    token = rounds.find_token() if at_results else None
     counts_rounds = token is not None and rounds.are_counted_by(token)
-    return LookBack(at_turns, system_joiner, True, round_token=token, counts_rounds=counts_rounds)
+    return LookBack(at_turns, system_joiner, switches, at_results, token, counts_rounds)
+
+
+def _list_switch_spellings(profile: TemplateProfile) -> tuple[str, ...]:
+    """In the letter case that the template uses."""
+    switches = profile.template.switches
+    lowered = switches.compared.union(switches.sought)
+    return tuple(sorted(text for text in profile.template.strings if text.lower() in lowered))
+
+
+def _probe_switch(prober: Prober, role: str, word: str) -> _Effect:
+    def make_chat(text: str) -> list[Probe]:
+        opening = [prober.say(role, text)]
+        if role == "system":
+            opening.append(prober.say("user", FIRST))
+        return [*opening, prober.say("assistant", ANSWER), prober.say("user", SECOND)]
+
+    switched = make_chat(word)
+    if not _differ(_render_after(prober, switched), _render_after(prober, make_chat(THOUGHT))):
+        return _Effect.NONE
+    if word in prober.render(switched[:-2], prompt=True):
+        return _Effect.SHOWN
+    return _Effect.HIDDEN
 
 
 def _render_after(prober: Prober, chat: list[Probe]) -> str:

@@ -121,6 +121,52 @@ def test_a_separator_that_shares_a_token_with_the_next_turn(load_both):
     assert extended[: len(closed)] == closed and stock.decode(extended) == stock.decode(whole)
 
 
+def write_switched(text="m.content"):
+    """A switch in the first message, or the option, closes the reasoning in each prompt."""
+    return (
+        "{% for m in messages %}{{ '<|' + m.role + '|>' + " + text + " }}<|end|>{% endfor %}"
+        "{% if add_generation_prompt %}<|assistant|>"
+        "{{ '<think></think>' if '/Quick' in messages[0].content or quick }}{% endif %}"
+    )
+
+
+def check_switch(ours, stock, opening, needs_history, **options):
+    chat = [*opening, reply("Yes."), user("Where?")]
+    end = ours.stop_token_ids[0]
+    ids = stock.encode(opening, True, **options) + stock.backend.encode("Yes.").ids + [end]
+    whole = stock.encode(chat, True, **options)
+    added = ours.extend_chat(ids, chat[-1:], history=chat[:-1], **options)[len(ids) :]
+    assert whole[-len(added) - 1 :] == [end, *added]
+    if needs_history:
+        with pytest.raises(ChatError, match="`history`"):
+            ours.extend_chat(ids, chat[-1:], **options)
+    else:
+        assert ours.extend_chat(ids, chat[-1:], **options) == ids + added
+
+
+def test_an_earlier_switch_needs_the_history_where_it_would_matter(load_both):
+    ours, stock = load_both(write_switched())
+    check_switch(ours, stock, [user("Tides? /Quick")], True)
+    check_switch(ours, stock, [system("/Quick"), user("Tides?")], True)
+    check_switch(ours, stock, [user("Tides?")], False)
+    check_switch(ours, stock, [user("Tides? /Quick")], False, quick=True)
+
+
+def test_a_switch_that_leaves_no_trace_always_needs_the_history(load_both):
+    ours, stock = load_both(write_switched("m.content.replace('/Quick', '')"))
+    check_switch(ours, stock, [user("Tides? /Quick")], True)
+    check_switch(ours, stock, [user("Tides?")], True)
+
+
+@pytest.mark.integration
+def test_no_think_on_smollm3(load_both):
+    ours, stock = load_both(list_templates()["smollm3"])
+    check_switch(ours, stock, [system("Be brief. /no_think"), user("Tides?")], True)
+    check_switch(ours, stock, [system("/think"), user("Tides?")], True, enable_thinking=False)
+    check_switch(ours, stock, [user("Tides?")], False)
+    check_switch(ours, stock, [user("Tides?")], False, enable_thinking=False)
+
+
 def check_moved_system_text(ours, stock, tools=None):
     chat = [system("Be brief."), *PLAIN[:3]]
     answer = stock.backend.encode("Yes.").ids + ours.stop_token_ids[:1]
